@@ -1,0 +1,77 @@
+"""What shardrec needs from a place that holds files."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import BinaryIO, NamedTuple
+
+from shardrec.errors import DamageError
+
+
+class Entry(NamedTuple):
+    size: int
+    stamp: str  # Changes when the file does: a modification time or an ETag.
+
+
+class Store(ABC):
+    """One folder. It is picklable, and safe across threads and fork.
+
+    Names are relative and use "/". Failures are `StorageError`s that name the file.
+    """
+
+    url: str  # For messages, so it holds no credentials.
+    in_flight = 0  # How many reads to keep waiting at once; 0 where a read does not wait.
+    gap = 16 << 10  # Ranges no further apart than this are cheaper to read as one.
+
+    def path(self, name: str) -> str:
+        """How messages refer to a file."""
+        return f"{self.url}/{name}" if name else self.url
+
+    @abstractmethod
+    def child(self, name: str) -> "Store":
+        """A subfolder, which need not exist."""
+
+    @abstractmethod
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        """Exactly these bytes of a file that never changes. A file that ends sooner is a `DamageError`."""
+
+    def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
+        """`read`, into a buffer of bytes."""
+        buffer[:] = self.read(name, offset, len(buffer))
+
+    def read_ranges(self, name: str, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
+        """`read`, for many small ranges."""
+        return [self.read(name, offset, size) for offset, size in zip(offsets, sizes)]
+
+    @abstractmethod
+    def read_file(self, name: str) -> bytes:
+        """A whole file as it is now, never from a cache."""
+
+    @abstractmethod
+    def size(self, name: str) -> int: ...
+
+    @abstractmethod
+    def names(self) -> list[str]:
+        """The files and folders directly inside, sorted. A missing folder has none."""
+
+    @abstractmethod
+    def walk(self) -> dict[str, Entry]:
+        """Every file inside, at any depth."""
+
+    @abstractmethod
+    def create(self, name: str) -> AbstractContextManager[BinaryIO]:
+        """Write a file that appears whole and durable when the block ends, or not at all.
+
+        It replaces any file of that name. A killed process may leave `name.<anything>.tmp` behind.
+        """
+
+    @abstractmethod
+    def delete(self, name: str) -> None:
+        """Remove a file, if it is there."""
+
+    @abstractmethod
+    def lock(self) -> AbstractContextManager[object]:
+        """Be the folder's only writer, or raise at once."""
+
+    def cut_short(self, name: str, end: int) -> DamageError:
+        return DamageError(f"the file is cut short: it ends before byte {end:,}.", file=self.path(name))

@@ -1,0 +1,33 @@
+"""Ordered, bounded work on threads."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def cores() -> int:
+    """How many cores this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def ahead(function: Callable[[T], R], items: Iterable[T], threads: int, depth: int = 0) -> Generator[R, None, None]:
+    """Like `map`, with up to `depth` results (by default two a thread) computed ahead.
+
+    However the generator ends, work not yet started is dropped and every thread is joined.
+    """
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="shardrec")
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > (depth or 2 * threads):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
