@@ -1,0 +1,113 @@
+"""A decoded image, and the rules for its values that all formats share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shardrec.errors import InputError, ShardrecError
+
+
+@dataclass(frozen=True)
+class Decoded:
+    pixels: np.ndarray  # (H, W, C), C-contiguous, in native byte order and in the stored frame
+    format: str
+    orientation: int = 1  # EXIF, 1 to 8; not applied to `pixels`
+    lossy: bool = False
+    turbo: bool = False  # `decode_turbo` on the same bytes gives exactly `pixels`
+
+
+@contextmanager
+def refusing(what: str) -> Iterator[None]:
+    """Turn whatever a parser or a library raises on bad bytes into an InputError."""
+    try:
+        yield
+    except ShardrecError:
+        raise
+    except MemoryError:
+        raise InputError(f"the {what} claims a size that does not fit in memory.") from None
+    except EOFError:
+        raise InputError(f"the {what} is cut short.") from None
+    except Exception as error:
+        raise InputError(f"the {what} is corrupt: {str(error).rstrip('.') or type(error).__name__}.") from error
+
+
+def take(data: bytes, start: int, size: int) -> memoryview:
+    """Exactly `size` bytes, or EOFError."""
+    if start + size > len(data):
+        raise EOFError
+    return memoryview(data)[start : start + size]
+
+
+def several_images(what: str) -> InputError:
+    return InputError(f"the file is {what}, not one image.", hint="Save the frames that you need as separate images.")
+
+
+def lossy_ids(format: str) -> InputError:
+    return InputError(
+        f"the mask is a lossy {format.upper()} file, and lossy compression changes ids.",
+        hint="Export the masks again from their source, as PNG.",
+    )
+
+
+def as_picture(decoded: Decoded) -> Decoded:
+    """With pixels of uint8, uint16 or float32, if one of those holds them exactly."""
+    pixels, dtype = decoded.pixels, decoded.pixels.dtype
+    hint = "Convert it to uint8, uint16 or float32."
+    if dtype.kind not in "uif" or dtype.itemsize > 4:
+        raise InputError(f"the image holds {dtype.name} values, which cannot be stored exactly.", hint=hint)
+    target = np.dtype(np.float32 if dtype.kind == "f" else np.uint8 if dtype.itemsize == 1 else np.uint16)
+    if not np.can_cast(dtype, target):
+        low, high = int(pixels.min()), int(pixels.max())
+        if low < 0 or high > np.iinfo(target.name).max:
+            raise InputError(f"the image holds {dtype.name} values from {low} to {high}, outside {target}.", hint=hint)
+    return _with_dtype(decoded, target)
+
+
+def as_ids(decoded: Decoded) -> Decoded:
+    dtype = decoded.pixels.dtype
+    if decoded.lossy:
+        raise lossy_ids(decoded.format)
+    if dtype.kind not in "ui":
+        raise InputError(f"the mask holds {dtype.name} values, not integer ids.", hint="Save it with an integer type.")
+    return _with_dtype(decoded, dtype.newbyteorder("="))
+
+
+def _with_dtype(decoded: Decoded, dtype: np.dtype) -> Decoded:
+    pixels = np.ascontiguousarray(decoded.pixels, dtype)
+    return decoded if pixels is decoded.pixels else replace(decoded, pixels=pixels)
+
+
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """A view of stored pixels with an EXIF orientation applied."""
+    if orientation > 4:
+        pixels = pixels.swapaxes(0, 1)
+    return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+
+
+def stretched(values: np.ndarray, white: int) -> np.ndarray:
+    """Values from 0 to `white`, spread over the whole range of their unsigned type."""
+    full = np.iinfo(values.dtype).max
+    return values if white == full else np.rint(np.arange(white + 1) / white * full).astype(values.dtype)[values]
+
+
+def coloured(indices: np.ndarray, palette: np.ndarray, alpha: bytes = b"") -> np.ndarray:
+    """Look (H, W, 1) indices up in an (N, 3) palette, whose first entries `alpha` may make transparent.
+
+    Entries past the palette's end are black, as in Pillow and in browsers.
+    """
+    table = np.zeros((max(len(palette), 256), 4 if alpha else palette.shape[1]), palette.dtype)
+    table[: len(palette), : palette.shape[1]] = palette
+    if alpha:
+        table[:, 3] = np.frombuffer(alpha[:256].ljust(256, b"\xff"), np.uint8)
+    pixels = np.empty((*indices.shape[:2], table.shape[1]), table.dtype)
+    for rows in bands(pixels):
+        table.take(indices[rows, :, 0], axis=0, out=pixels[rows], mode="clip")
+    return pixels
+
+
+def bands(pixels: np.ndarray) -> Iterator[slice]:
+    """Runs of rows small enough that temporary copies of them stay in the cache."""
+    step = max(1, 2**20 // pixels[0].nbytes)
+    return (slice(top, top + step) for top in range(0, len(pixels), step))

@@ -1,0 +1,72 @@
+"""TIFF's tag directories, which EXIF uses too."""
+
+import struct
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from shardrec.imagefiles.decoded import take
+
+Tags = dict[int, np.ndarray]
+
+ORIENTATION = 274
+_MAX_ENTRIES = 4096
+_RATIONAL = 5
+_TYPES = {1: "u1", 3: "u2", 4: "u4", _RATIONAL: "2u4", 7: "u1", 8: "u2", 9: "u4", 13: "u4", 16: "u8", 18: "u8"}
+
+
+def byte_order(data: bytes) -> str:
+    return "<" if data[:2] == b"II" else ">"
+
+
+def read(data: bytes, wanted: Collection[int]) -> Iterator[Tags]:
+    """The wanted tags of each directory in the chain, as arrays of unsigned integers."""
+    order = byte_order(data)
+    big = b"+" in data[2:4]
+    word = struct.Struct(order + ("Q" if big else "I"))
+    counter = struct.Struct(order + ("Q" if big else "H"))
+    entry = struct.Struct(order + ("HHQ8s" if big else "HHI4s"))
+    link, seen = word.size, {0}
+    while (start := word.unpack(take(data, link, word.size))[0]) not in seen:
+        seen.add(start)
+        (entries,) = counter.unpack(take(data, start, counter.size))
+        if entries > _MAX_ENTRIES:
+            raise ValueError(f"a directory claims {entries} tags")
+        tags = {}
+        for tag, kind, count, value in entry.iter_unpack(take(data, start + counter.size, entries * entry.size)):
+            if tag in wanted and kind in _TYPES and count:
+                dtype = np.dtype(order + _TYPES[kind])
+                if count * dtype.itemsize > word.size:
+                    value = take(data, word.unpack(value)[0], count * dtype.itemsize)
+                tags[tag] = np.frombuffer(value, dtype, count)
+        yield tags
+        link = start + counter.size + entries * entry.size
+
+
+def replaced(data: bytes, tags: Tags) -> bytes:
+    """The same TIFF file with `tags` as its only directory."""
+    order = byte_order(data)
+    values, entries = bytearray(len(data) % 2), []
+    for tag, array in sorted(tags.items()):
+        kind = _RATIONAL if array.ndim == 2 else 7 if array.itemsize == 1 and len(array) > 8 else 4
+        value = array.astype("u1" if kind == 7 else order + "u4").tobytes()
+        if len(value) > 4:
+            position = len(data) + len(values)
+            values += value + bytes(len(value) % 2)
+            value = struct.pack(order + "I", position)
+        entries.append(struct.pack(order + "HHI4s", tag, kind, len(array), value))
+    header = data[:2] + struct.pack(order + "HI", 42, len(data) + len(values))
+    return b"".join([header, memoryview(data)[8:], values, struct.pack(order + "H", len(tags)), *entries, bytes(4)])
+
+
+def orientation(tags: Tags) -> int:
+    value = int(tags[ORIENTATION].flat[0]) if ORIENTATION in tags else 1
+    return value if 1 <= value <= 8 else 1
+
+
+def exif_orientation(exif: bytes | memoryview) -> int:
+    """The orientation in an EXIF block; 1 if it has none or is broken."""
+    try:
+        return orientation(next(read(bytes(exif).removeprefix(b"Exif\0\0"), [ORIENTATION]), {}))
+    except (EOFError, ValueError):
+        return 1
