@@ -37,7 +37,8 @@ class Plan:
     tail: what becomes of the last samples. "short" spreads them over the ranks, "pad" also fills each batch up to
         `batch_size`, and "drop" leaves them out.
     buckets: a number of aspect-ratio groups, or the width / height boundaries between them.
-    max_pixels: a limit on count x height x width of each padded batch. Samples of like shape go together.
+    max_pixels: a limit on count x height x width of each padded batch. Samples of like shape go together,
+        and "drop" has something to drop only if every batch is a single sample.
     weights: draw `epoch_size` samples in proportion to these, always in random order.
     shapes: the (height, width) of each sample, for `buckets` and `max_pixels`.
 
@@ -74,9 +75,9 @@ class Plan:
             self._group(_checked_sides(self.shapes, self.size))
         if self.size and not len(self):
             raise UsageError(
-                f"tail='drop' leaves no batch: {self._total} samples do not fill one of {self.batch_size} "
-                f"on each of {self.world_size} rank(s).",
-                hint="Use a smaller batch_size, or tail='short'.",
+                f"tail='drop' leaves no batch of {self._total} samples with batch_size={self.batch_size} "
+                f"and world_size={self.world_size}.",
+                hint="Use a smaller batch_size, fewer ranks, or tail='short'.",
             )
 
     def __len__(self) -> int:
@@ -170,10 +171,10 @@ class Plan:
             return self._epochs[epoch]
 
     def _arrange(self, epoch: int) -> _Epoch:
-        compact = np.min_scalar_type(self.size)
-        order = self._order(self._total, epoch, _SAMPLES).astype(np.min_scalar_type(self._total))
-        if self.weights is not None:
-            order = self._draw(epoch).astype(compact)[order]
+        if self.weights is None:
+            order = self._order(self.size, epoch, _SAMPLES).astype(np.min_scalar_type(self.size))
+        else:
+            order = self._draw(epoch)[self._order(self._total, epoch, _SAMPLES)]
         if self._groups is None:
             return _Epoch(order)
         if self._counts is not None:
@@ -188,6 +189,7 @@ class Plan:
         ends *= self._total
         ends += draws.uniform(self.seed, epoch, _OFFSET, np.arange(1))
         picks = np.minimum(ends, self._total, out=ends).astype(np.min_scalar_type(-self._total - 1))
+        del ends
         picks[1:] -= picks[:-1]
         return np.repeat(candidates, picks)
 
@@ -254,7 +256,9 @@ def _bucket_numbers(ratios: np.ndarray, buckets: int | Sequence[float]) -> np.nd
     """Each sample's bucket, from tall to wide. A ratio on a boundary belongs to the wider bucket."""
     if isinstance(buckets, Integral):
         count = min(_integer("buckets", buckets, 1), len(ratios))
-        boundaries = np.sort(ratios)[np.arange(1, count) * len(ratios) // max(count, 1)]
+        # Equal ratios stay together, in the bucket where the middle one of them falls.
+        values, ties = np.unique(ratios, return_counts=True)
+        boundaries = values[1:][np.diff((2 * np.cumsum(ties) - ties) * count // (2 * len(ratios))) > 0]
     else:
         boundaries = _numbers("buckets", buckets)
         if (np.diff(boundaries) <= 0).any():
@@ -263,7 +267,11 @@ def _bucket_numbers(ratios: np.ndarray, buckets: int | Sequence[float]) -> np.nd
 
 
 def _pack(sides: np.ndarray, buckets: np.ndarray, budget: int, most: int, ranks: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each sample's cell, and batch sizes (steps, ranks) that fit the budget however each cell is ordered."""
+    """Each sample's cell, and batch sizes (steps, ranks) that fit the budget however each cell is ordered.
+
+    A cell is halved along its more varied side until its shapes are within a tenth in area, or it is down to two
+    batches. Batches then run through the cells in turn, counting every sample at its cell's largest height and width.
+    """
     _check_budget(sides, budget)
     cells, counts = np.zeros(len(buckets), np.int32), [0]
     top = wide = 0  # the padded shape of the open batch, which is counts[-1]
