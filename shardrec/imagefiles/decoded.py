@@ -11,7 +11,7 @@ from shardrec.errors import InputError, ShardrecError
 
 @dataclass(frozen=True)
 class Decoded:
-    pixels: np.ndarray  # (H, W, C), C-contiguous, in native byte order and in the stored frame
+    pixels: np.ndarray  # (H, W, C), C-contiguous, writeable, in native byte order and in the stored frame
     format: str
     orientation: int = 1  # EXIF, 1 to 8; not applied to `pixels`
     lossy: bool = False
@@ -75,7 +75,7 @@ def as_ids(decoded: Decoded) -> Decoded:
 
 
 def _with_dtype(decoded: Decoded, dtype: np.dtype) -> Decoded:
-    pixels = np.ascontiguousarray(decoded.pixels, dtype)
+    pixels = np.require(decoded.pixels, dtype, ["C_CONTIGUOUS", "WRITEABLE"])
     return decoded if pixels is decoded.pixels else replace(decoded, pixels=pixels)
 
 

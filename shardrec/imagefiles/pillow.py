@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
     from PIL.Image import Image
     from PIL.ImageFile import ImageFile
 
+_FILE_POSITION = threading.Lock()  # one image may be handed to several threads
+_CHECKED_FORMATS = {"BMP", "GIF", "JPEG", "MPO", "PNG", "PPM", "TIFF", "WEBP"}
+_EIGHT_BIT_FORMATS = {"DIB", "JPEG", "MPO", "PCX", "QOI", "TGA"}
 _CONVERSIONS = {"RGBa": "RGBA", "La": "LA"} | dict.fromkeys(["CMYK", "YCbCr", "HSV", "RGBX"], "RGB")
 
 
@@ -80,15 +84,16 @@ def pixels_of(image: Image, ids: bool = False) -> np.ndarray:
 def unread_file(image: Image) -> bytes | None:
     """The file behind an image that is opened but not yet loaded, where Pillow might lose bits or miss damage."""
     file = getattr(image, "fp", None)
-    if file is None or image.format not in ("JPEG", "MPO", "PNG", "PPM", "TIFF", "WEBP") or image.tell():
+    if file is None or image.format not in _CHECKED_FORMATS or image.tell():
         return None
     drafted = image.format in ("JPEG", "MPO") and getattr(image, "decoderconfig", None)
     if drafted or not (getattr(image, "tile", ()) or image.format == "WEBP"):
         return None
-    position = file.tell()
-    file.seek(0)
-    data = file.read()
-    file.seek(position)
+    with _FILE_POSITION:
+        position = file.tell()
+        file.seek(0)
+        data = file.read()
+        file.seek(position)
     return data
 
 
@@ -98,7 +103,11 @@ def check_whole(image: Image, ids: bool) -> None:
         raise lossy_ids("jpeg")
     if image.format != "MPO" and getattr(image, "is_animated", False):
         raise InputError("the PIL image has several frames.", hint="Pass image.copy() to store the current one.")
-    if getattr(image, "tile", ()) and image.format not in ("JPEG", "MPO", "BMP", "GIF", "PPM", "TGA"):
+    if not getattr(image, "tile", ()):
+        return
+    if getattr(image, "fp", None) is None:
+        raise InputError("the PIL image was closed before it was loaded.", hint="Pass the path of its file instead.")
+    if image.format not in _EIGHT_BIT_FORMATS:
         raise InputError(
             f"Pillow may cut this {image.format} file to 8 bits as it loads it.",
             hint="Call image.load() first to store what Pillow reads.",

@@ -108,7 +108,8 @@ def decode(data: bytes, ids: bool) -> Decoded:
         )
     _check_segments(page, len(data))
     read = _read_with_pillow if _suits_pillow(page, data) else _read_with_tifffile
-    pixels = _interpreted(read(page, data), page, ids)
+    with np.errstate(all="ignore"):  # floats may be infinite or NaN
+        pixels = _interpreted(read(page, data), page, ids)
     return Decoded(pixels, "tiff", directories.orientation(page.tags), lossy=_is_lossy(page, data))
 
 
