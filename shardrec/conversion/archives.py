@@ -1,0 +1,152 @@
+"""Archives as lists of files: known by their content, and read without unpacking."""
+
+import posixpath
+import re
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+
+from shardrec.conversion.files import Archive, File, cut_short, is_junk
+from shardrec.conversion.inflating import plain_start, unzipped
+from shardrec.conversion.tars import BLOCK, RECORD, is_header, tar_members
+from shardrec.conversion.zips import Zip, zip_members
+from shardrec.errors import InputError
+
+SUFFIXES = re.compile(r"(?<=.)\.(zip|tar|tgz|tar\.gz)$", re.IGNORECASE)
+_UNSUPPORTED = {
+    "bzip2": rb"BZh[1-9]1AY&SY",
+    "xz": rb"\xfd7zXZ\x00",
+    "zstd": rb"\x28\xb5\x2f\xfd(?!\x00{4})",
+    "7z": rb"7z\xbc\xaf\x27\x1c",
+    "rar": rb"Rar!\x1a\x07",
+    "split zip": rb"PK\x07\x08PK",
+}
+_MAX_HOPS = 40  # From link to link, as in Linux.
+_MAX_LINKED = 1_000_000  # Paths that links to folders may add, beyond a few for each member.
+
+# A path as stored, and the file there or the target of its symbolic link.
+_Entries = Iterable[tuple[str, File | str]]
+
+
+def members(file: File, prefix: str | None = None) -> list[File] | None:
+    """The files of an archive in stored order, or None if it is no archive.
+
+    A name is `prefix` (by default the archive's name and "/") and then `File.inner`, the path in the archive.
+    Each call on a tar.gz inflates it, as `unzipped` does.
+    """
+    prefix = f"{file.name}/" if prefix is None else prefix
+    kind = archive_kind(file)
+    if kind is None:
+        return None
+    holder = Zip(file, prefix) if kind == "zip" else Archive(unzipped(file) if kind == "tar.gz" else file, prefix)
+    tree = _Tree(file, _zip_entries(holder) if kind == "zip" else _tar_entries(holder))
+    return [
+        found if found.inner == path else File(prefix + path, found.size, found.stamp, holder, found.place)
+        for path, found in tree.files()
+        if not is_junk(path)
+    ]
+
+
+def archive_kind(file: File) -> str | None:
+    """One of "zip", "tar" and "tar.gz", or None. An archive that cannot be read is an error."""
+    start = file.read_range(0, RECORD)
+    plain = plain_start(start, BLOCK)
+    if is_header(start[:BLOCK]):
+        return "tar"
+    if start.startswith((b"PK\3\4", b"PK\5\6")):
+        return "zip"
+    if plain and is_header(plain):
+        return "tar.gz"
+    for kind, magic in _UNSUPPORTED.items():
+        if re.match(magic, start):
+            hint = "Unpack it first, or pack it as zip, tar or tar.gz."
+            raise InputError(f"{kind} archives are not supported.", file=file, hint=hint)
+    if not SUFFIXES.search(file.base) or (plain and len(plain) == BLOCK):
+        return None
+    # Passing over a failed download would lose its samples without a word.
+    if file.size in (2 * BLOCK, RECORD) and not any(start):
+        return "tar"
+    if file.size < BLOCK:
+        raise cut_short(file)
+    raise InputError("this is named as an archive, but is none.", file=file, hint="Download or copy it again.")
+
+
+def _zip_entries(holder: Archive) -> _Entries:
+    for path, size, place, is_link in zip_members(holder.data):
+        file = File(holder.prefix + path, size, f"{place.crc:08x}", holder, place)
+        yield path, file.read_range(0, 4096).decode(errors="surrogateescape") if is_link else file
+
+
+def _tar_entries(holder: Archive) -> _Entries:
+    seen: dict[str, File | str] = {}
+    for path, offset, size, hard_link, soft_link in tar_members(holder.data):
+        if hard_link is None:
+            seen[path] = soft_link or File(holder.prefix + path, size, holder.data.stamp, holder, offset)
+        elif hard_link in seen:
+            seen[path] = seen[hard_link]
+        else:
+            seen[path] = posixpath.join("../" * _inside(path).count("/"), hard_link)
+        yield path, seen[path]
+
+
+def _inside(path: str) -> str:
+    """A stored path without whatever would lead out of the archive."""
+    return posixpath.normpath("/" + path).lstrip("/")
+
+
+class _Tree:
+    """What unpacking would give: a later member replaces one of the same path, and links lead somewhere."""
+
+    def __init__(self, archive: File, entries: _Entries) -> None:
+        self.archive = archive
+        self.entries: dict[str, File | str] = {}
+        for stored, entry in entries:
+            path = _inside(stored)
+            if path and not (path in self.entries and stored.startswith("../")):
+                self.entries[path] = entry
+        self.ordered = sorted(self.entries)
+        self.allowance = _MAX_LINKED + 4 * len(self.entries)
+
+    def files(self) -> Iterator[tuple[str, File]]:
+        """Links that dangle, loop or leave the archive give nothing."""
+        for path, entry in self.entries.items():
+            if isinstance(entry, File):
+                yield path, entry
+            else:
+                yield from (found for found in self._follow(path, path, ()) if self._is_free(found[0], path))
+
+    def _is_free(self, path: str, link: str) -> bool:
+        return path == link or path not in self.entries
+
+    def _follow(self, shown: str, path: str, above: tuple[str, ...]) -> Iterator[tuple[str, File]]:
+        self.allowance -= 1
+        if self.allowance < 0 or len(above) > _MAX_HOPS:
+            raise InputError("its links to folders lead to too many files.", file=self.archive)
+        real = self._resolve(path)
+        if not real:
+            return
+        if isinstance(entry := self.entries.get(real), File):
+            yield shown, entry
+        elif not any(link.startswith(f"{real}/") for link in (*above, path)):
+            first, last = (
+                bisect_left(self.ordered, f"{real}/"),
+                bisect_left(self.ordered, f"{real}0"),
+            )  # "0" follows "/".
+            for below in self.ordered[first:last]:
+                yield from self._follow(shown + below[len(real) :], below, (*above, path))
+
+    def _resolve(self, path: str) -> str | None:
+        done: list[str] = []
+        rest, hops = path.split("/")[::-1], 0
+        while rest:
+            part = rest.pop()
+            if part == "..":
+                if not done:
+                    return None
+                done.pop()
+            elif isinstance(target := self.entries.get("/".join([*done, part])), str):
+                if (hops := hops + 1) > _MAX_HOPS or target.startswith("/"):
+                    return None
+                rest += target.split("/")[::-1]
+            elif part not in ("", "."):
+                done.append(part)
+        return "/".join(done)

@@ -1,0 +1,211 @@
+"""Compressed files, read in any order.
+
+A deflate stream has no way in but its start. Checkpoints of the inflater cost 40 KB each, so either memory
+or the time of a read would grow with the file. Instead it is inflated once, into an anonymous temporary file.
+"""
+
+import os
+import secrets
+import shutil
+import sys
+import tempfile
+import threading
+import weakref
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from shardrec.conversion.files import File, Holder, cut_short, damaged
+from shardrec.errors import StorageError
+
+GZIP_OR_ZLIB, BARE = 32 + zlib.MAX_WBITS, -zlib.MAX_WBITS
+_PIECE = 1 << 20
+_SPARE_DISK = 256 << 20  # Left free for everyone else.
+_KEEP_SECONDS = 600
+
+
+def unzipped(file: File) -> File:
+    """A gzip or zlib file as its plain bytes, with a cheap `read_range`. Any other file is returned as it is.
+
+    Each call inflates the whole file to temporary disk space, which is held while the result is.
+    """
+    if plain_start(file.read_range(0, 4096), 4096) is None:
+        return file
+    holder = Inflated(file, GZIP_OR_ZLIB)
+    return File(file.name, holder.fill()[2], file.stamp, holder)
+
+
+def plain_start(start: bytes, size: int) -> bytes | None:
+    """Up to `size` plain bytes from the start of a gzip or zlib stream, or None if it is neither."""
+    try:
+        return zlib.decompressobj(GZIP_OR_ZLIB).decompress(start, size) if len(start) > 1 else None
+    except zlib.error:
+        return None
+
+
+def _pieces(packed: File, framing: int) -> Iterator[bytes]:
+    """The plain bytes of one stream or of several joined ones, a bounded piece at a time."""
+    inflater = zlib.decompressobj(framing)
+    with packed.open() as stream:
+        while data := stream.read(_PIECE // 8):
+            while data:
+                if inflater.eof:
+                    if not (data := data.lstrip(b"\0")):  # Tape-style padding.
+                        break
+                    inflater = zlib.decompressobj(framing)
+                yield inflater.decompress(data, _PIECE)
+                data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+    yield inflater.flush()
+    if not inflater.eof:
+        raise cut_short(packed)
+
+
+class Inflated(Holder):
+    """The plain bytes of one compressed file. Each process that reads them inflates them once."""
+
+    prefix, read_ahead = "", 16 << 10
+
+    def __init__(self, packed: File, framing: int, crc: int | None = None, token: str | None = None) -> None:
+        self.packed, self.framing, self.crc = packed, framing, crc
+        self.token, self.received = token or secrets.token_hex(16), token is not None
+        self.filling = threading.Lock()
+        self._extent: tuple[_Spool, int, int] | None = None
+        _alive[self.token] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _receive, (self.packed, self.framing, self.crc, self.token)
+
+    def path(self, file: File) -> str:
+        return str(self.packed)
+
+    def read_range(self, file: File, offset: int, size: int) -> bytes:
+        spool, start, length = self._extent or self.fill()
+        if length != file.size:
+            raise damaged(file, f"{length:,} bytes instead of {file.size:,}")
+        return spool.read(start + offset, size)
+
+    def fill(self) -> tuple["_Spool", int, int]:
+        """Where the plain bytes lie: a spool, an offset and a size."""
+        with self.filling:
+            if self._extent is None:
+                try:
+                    self._extent = _spooled(self._checked())
+                except zlib.error as error:
+                    raise damaged(self.packed, error) from None
+                except OSError as error:
+                    raise StorageError(
+                        f"cannot inflate it in {_temporary_folder()}: {error.strerror or error}.",
+                        file=self.packed,
+                        hint="Set TMPDIR to a folder with room for its unpacked size, or unpack it first.",
+                    ) from None
+            return self._extent
+
+    def _checked(self) -> Iterator[bytes]:
+        crc = 0
+        for piece in _pieces(self.packed, self.framing):
+            if self.crc is not None:
+                crc = zlib.crc32(piece, crc)
+            yield piece
+        if self.crc not in (None, crc):
+            raise damaged(self.packed, "checksum mismatch")
+
+
+def _temporary_folder() -> str:
+    # On Linux /tmp is often held in memory, and /var/tmp is the place for large files.
+    if sys.platform == "linux" and "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK):
+        return "/var/tmp"
+    return os.environ.get("TMPDIR") or tempfile.gettempdir()
+
+
+class _Spool:
+    """An anonymous temporary file, gone with its last user. Many files share one, to spare descriptors."""
+
+    def __init__(self) -> None:
+        self.folder = _temporary_folder()
+        self.raw = tempfile.TemporaryFile(buffering=0, dir=self.folder)  # noqa: SIM115
+        self.end, self.seeking = 0, threading.Lock()
+        weakref.finalize(self, self.raw.close)
+
+    def append(self, data: bytes) -> None:
+        if shutil.disk_usage(self.folder).free < _SPARE_DISK:
+            raise OSError("the disk is nearly full")
+        rest = memoryview(data)
+        with self.seeking:
+            self.raw.seek(self.end)
+            while rest:
+                rest = rest[self.raw.write(rest) :]
+        self.end += len(data)
+
+    def read(self, offset: int, size: int) -> bytes:
+        if size > 1 << 30:  # One system call returns under 2 GiB.
+            return self.read(offset, size // 2) + self.read(offset + size // 2, size - size // 2)
+        if hasattr(os, "pread"):
+            return os.pread(self.raw.fileno(), size, offset)
+        with self.seeking:
+            self.raw.seek(offset)
+            return self.raw.read(size)
+
+
+_idle: list[weakref.ref[_Spool]] = []  # The spools that no thread is appending to.
+_alive: weakref.WeakValueDictionary[str, Inflated] = weakref.WeakValueDictionary()
+
+
+def _spooled(pieces: Iterable[bytes]) -> tuple[_Spool, int, int]:
+    spool = None
+    with suppress(IndexError):
+        while spool is None:
+            spool = _idle.pop()()
+    spool = spool or _Spool()
+    start = spool.end
+    try:
+        for piece in pieces:
+            spool.append(piece)
+        return spool, start, spool.end - start
+    except BaseException:
+        with spool.seeking:
+            spool.end = spool.raw.truncate(start)
+        raise
+    finally:
+        _idle.append(weakref.ref(spool))
+
+
+class _Keeper:
+    """Holds what a worker has inflated from one task to the next, and lets go when tasks stop coming."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.kept: set[Inflated] = set()
+        self.timer: threading.Timer | None = None
+
+    def keep(self, holder: Inflated) -> None:
+        self.kept.add(holder)
+        if self.timer:
+            self.timer.cancel()
+        self.timer = threading.Timer(_KEEP_SECONDS, self.kept.clear)
+        self.timer.daemon = True
+        self.timer.start()
+
+
+_keeper = _Keeper()
+
+
+def _receive(packed: File, framing: int, crc: int | None, token: str) -> Inflated:
+    with _keeper.lock:
+        holder = _alive.get(token) or Inflated(packed, framing, crc, token)
+        if holder.received:
+            _keeper.keep(holder)
+        return holder
+
+
+def _after_fork() -> None:
+    """A child reads its parent's spools but appends to its own, and inherits no lock that is held."""
+    global _keeper
+    _keeper = _Keeper()
+    _idle.clear()
+    for holder in list(_alive.values()):
+        holder.filling = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

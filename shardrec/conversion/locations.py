@@ -1,0 +1,113 @@
+"""From the paths, URLs and patterns that people type to the folders and files they mean."""
+
+import fnmatch
+import glob
+import os
+import re
+import stat
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from shardrec.conversion.files import File, Folder, is_junk
+from shardrec.errors import InputError, MissingFileError, StorageError
+from shardrec.storage import Entry, Store, open_store
+
+_RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
+_ENDS = 64 << 10
+Options = Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Located:
+    """A folder, or one file in it."""
+
+    store: Store
+    folder: str  # Absolute, with "/", and without credentials.
+    base: str = ""
+    entry: Entry | None = None
+
+    def file(self, prefix: str) -> File | None:
+        return self.entry and File(prefix + self.base, *self.entry, Folder(self.store, prefix))
+
+
+def locate(location: str, options: Options) -> Iterator[Located]:
+    """Everything that a location names, with `{0..9}` and `*` expanded. What is absent is an error."""
+    if "://" not in location:
+        location = location.replace(os.sep, "/")
+    if "://" not in location and os.path.exists(location):
+        yield _inspect(location, options)
+    elif numbers := _RANGE.search(location):
+        first, last = int(numbers[1]), int(numbers[2])
+        step = 1 if first <= last else -1
+        width = max(len(end) if end.startswith("0") else 1 for end in numbers.groups())
+        for number in range(first, last + step, step):
+            yield from locate(f"{location[: numbers.start()]}{number:0{width}}{location[numbers.end() :]}", options)
+    elif "*" in location:
+        matches = list(_matches(location, options))
+        if not matches:
+            raise MissingFileError("nothing matches this pattern.", file=open_store(location, options).url)
+        yield from (_inspect(match, options) for match in matches)
+    else:
+        yield _inspect(location, options)
+
+
+def absolute(location: str, options: Options) -> str:
+    if "://" in location:
+        return open_store(location, options).url.rstrip("/")
+    return os.path.abspath(os.path.expanduser(location)).replace(os.sep, "/").rstrip("/")
+
+
+def _split(location: str) -> tuple[str, str]:
+    folder, slash, base = location.rpartition("/")
+    return (folder + slash if folder.endswith(":") or not folder else folder) or ".", base
+
+
+def _matches(pattern: str, options: Options) -> Iterator[str]:
+    folder, base = _split(pattern.rstrip("/"))
+    wanted = "*".join(map(glob.escape, base.split("*")))
+    for parent in _matches(folder, options) if "*" in folder else [folder]:
+        if "://" in parent or os.path.isdir(os.path.expanduser(parent)):
+            for name in open_store(parent, options).names():
+                hidden = is_junk(name) or (name.startswith(".") and not base.startswith("."))
+                if fnmatch.fnmatchcase(name, wanted) and not hidden:
+                    yield name if parent == "." else f"{parent.removesuffix('/')}/{name}"
+
+
+def _inspect(location: str, options: Options) -> Located:
+    folder, base = _split(location)
+    if "://" not in location:
+        entry = _local_entry(location)
+    else:
+        entry = _remote_entry(open_store(folder, options), base) if base and not folder.endswith("/") else None
+    if entry is None:
+        return Located(open_store(location, options), absolute(location, options))
+    return Located(open_store(folder, options), absolute(folder, options), base, entry)
+
+
+def _local_entry(path: str) -> Entry | None:
+    try:
+        status = os.stat(os.path.expanduser(path))
+    except (FileNotFoundError, NotADirectoryError):
+        raise MissingFileError("there is no such file or folder.", file=path) from None
+    except OSError as error:
+        raise StorageError(f"{error.strerror}.", file=path) from None
+    if stat.S_ISDIR(status.st_mode):
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        raise InputError("a pipe or a device cannot be a source.", file=path, hint="Save it as a file first.")
+    return Entry(status.st_size, str(status.st_mtime_ns))
+
+
+def _remote_entry(store: Store, name: str) -> Entry | None:
+    try:
+        size = store.size(name)
+    except MissingFileError:
+        size = 0
+    if not size:
+        if not store.child(name).names():
+            raise MissingFileError("there is no such file or folder, or it is empty.", file=store.path(name))
+        return None
+    count = min(size, _ENDS)
+    return Entry(size, str(zlib.crc32(b"".join(store.read_ranges(name, (0, size - count), (count, count))))))

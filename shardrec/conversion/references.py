@@ -1,0 +1,73 @@
+"""Finding the file that an annotation means by a path."""
+
+import posixpath
+import unicodedata
+from collections.abc import Iterable, Iterator
+
+from shardrec.conversion.files import File
+from shardrec.errors import InputError
+
+
+def _plain(path: str) -> str:
+    return unicodedata.normalize("NFC", path).replace("\\", "/")
+
+
+def _upwards(folder: str) -> Iterator[str]:
+    while folder:
+        yield folder
+        folder = folder.rpartition("/")[0]
+    yield ""
+
+
+class Finder:
+    def __init__(self, files: Iterable[File]) -> None:
+        self._exact = {file.name: file for file in files}
+        self._respelled = {plain: file for name, file in self._exact.items() if (plain := _plain(name)) != name}
+        folders = {file.folder for file in self._exact.values()}
+        self._folder_names = {part for folder in folders for part in _plain(folder).split("/")}
+        # For each tail that was asked for, the files that end in it, by the component before it.
+        self._before: dict[tuple[str, ...], dict[str, list[File]]] = {}
+
+    def find(self, reference: str, near: str) -> File | None:
+        path = posixpath.normpath(reference.replace("\\", "/"))
+        if not path.startswith("/") and (file := self._around(near, path)):
+            return file
+        parts = [part for part in _plain(path).split("/") if part not in ("", ".", "..")]
+        matches, length = self._longest_tail(parts)
+        if not matches:
+            return None
+        if nearest := self._around(near, "/".join(parts[-length:])):
+            matches = [nearest]
+        if length < len(parts) and (folder := parts[-length - 1]) in self._folder_names:
+            # That folder is here, so the path is not stale: val/a.jpg does not stand in for a missing train/a.jpg.
+            matches = [file for file in matches if folder in _plain(file.folder).split("/")]
+        # Locations that overlap hold one file under two names.
+        paths = list(dict.fromkeys(map(str, matches[:6])))
+        if len(paths) > 1:
+            shown = ", ".join(paths[:5]) + (f" and {len(matches) - 5:,} more" if len(paths) > 5 else "")
+            hint = "Write more of its path, or leave the others out of the source."
+            raise InputError(f"'{reference}' could be any of {shown}.", hint=hint)
+        return matches[0] if matches else None
+
+    def _around(self, near: str, path: str) -> File | None:
+        for folder in _upwards(near):
+            name = posixpath.normpath(posixpath.join(folder, path))
+            if file := self._exact.get(name) or self._exact.get(plain := _plain(name)) or self._respelled.get(plain):
+                return file
+        return None
+
+    def _longest_tail(self, parts: list[str]) -> tuple[list[File], int]:
+        """The files that share the most trailing components with a path, and how many they share."""
+        matches: list[File] = []
+        tail: tuple[str, ...] = ()
+        for part in reversed(parts):
+            if tail not in self._before:
+                groups: dict[str, list[File]] = {}
+                for file in matches if tail else self._exact.values():
+                    if len(own := _plain(file.name).split("/")) > len(tail):
+                        groups.setdefault(own[-len(tail) - 1], []).append(file)
+                self._before[tail] = groups
+            if part not in self._before[tail]:
+                break
+            matches, tail = self._before[tail][part], (part, *tail)
+        return matches, len(tail)
