@@ -379,6 +379,14 @@ def test_odd_jpeg_equals_the_clean_one(name, change):
         same(decode_turbo(data, 3), decoded.pixels)
 
 
+def test_jpeg_with_data_overwritten_or_repeated_is_refused():
+    data = saved(noise(size=(128, 128)), "JPEG")
+    half = len(data) // 2
+    for damaged in data[:half] + bytes(4 * half), data[:half] + data[half - 1000 :]:
+        with pytest.raises(InputError, match="corrupt"):
+            decode(damaged)
+
+
 def test_jpeg_with_4x2_sampling_reads_unless_cut():
     data = jpeg_4x2()
     same(decode(data).pixels, seen(data))

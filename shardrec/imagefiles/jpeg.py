@@ -24,6 +24,8 @@ _METADATA = {*range(0xE1, 0xEE), 0xEF, 0xFE}  # JFIF and Adobe segments are not 
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
 _COLOURSPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
 _DAMAGE = re.compile("bad Huffman|bad arithmetic|instead of RST|Inconsistent progression")
+_LEFTOVER = re.compile(r"(\d+) extraneous bytes before marker (0x..)")
+_MAX_STRAY = 32
 # Bytes that decode as some pixels or other, after whichever restart marker comes next.
 _FILLER = b"".join(bytes(range(37, 255, 3)) * 4 + bytes([0xFF, 0xD0 + n]) for n in range(8))
 
@@ -147,12 +149,29 @@ def _decode_odd(body: bytes, frame: _Frame) -> np.ndarray:
             raise InputError("the JPEG file is cut short or corrupt: its data ends before its pixels do.") from None
         if _DAMAGE.search(str(error)):
             raise
+        if _leftover_is_damage(body, str(error)):
+            raise ValueError("part of its data is lost or changed, so its pixels end before its data does") from None
         # The strict decoder stopped at something else, which may hide a cut. Only a cut file reads on into filler.
         pixels = _decode_leniently(body)
         if not np.array_equal(pixels, _decode_leniently(body + _FILLER)):
             raise EOFError from None
         return pixels
     return _decode_leniently(body)
+
+
+def _leftover_is_damage(body: bytes, complaint: str) -> bool:
+    """Whether bytes that the decoder did not need are more than padding or a few stray ones.
+
+    Damage makes a decoder lose step and often finish early, which leaves coded pixels unread.
+    """
+    match = _LEFTOVER.search(complaint)
+    if not match:
+        return False
+    count = int(match[1])
+    if int(match[2], 16) != _END:
+        return count > _MAX_STRAY
+    zeros_read_as_pixels = len(body) - len(body.rstrip(b"\0")) - count
+    return zeros_read_as_pixels > _MAX_STRAY or len(set(body[-count:])) > _MAX_STRAY
 
 
 def _decode_leniently(body: bytes) -> np.ndarray:
