@@ -32,7 +32,7 @@ def unzipped(file: File) -> File:
     """
     if plain_start(file.read_range(0, 4096), 4096) is None:
         return file
-    holder = Inflated(file, GZIP_OR_ZLIB)
+    holder = inflated(file, GZIP_OR_ZLIB, None, new_token())
     return File(file.name, holder.fill()[2], file.stamp, holder)
 
 
@@ -66,15 +66,13 @@ class Inflated(Holder):
 
     prefix, read_ahead = "", 16 << 10
 
-    def __init__(self, packed: File, framing: int, crc: int | None = None, token: str | None = None) -> None:
-        self.packed, self.framing, self.crc = packed, framing, crc
-        self.token, self.received = token or secrets.token_hex(16), token is not None
+    def __init__(self, packed: File, framing: int, crc: int | None, token: str) -> None:
+        self.packed, self.framing, self.crc, self.token = packed, framing, crc, token
         self.filling = threading.Lock()
         self._extent: tuple[_Spool, int, int] | None = None
-        _alive[self.token] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _receive, (self.packed, self.framing, self.crc, self.token)
+        return inflated, (self.packed, self.framing, self.crc, self.token)
 
     def path(self, file: File) -> str:
         return str(self.packed)
@@ -147,15 +145,11 @@ class _Spool:
             return self.raw.read(size)
 
 
-_idle: list[weakref.ref[_Spool]] = []  # The spools that no thread is appending to.
-_alive: weakref.WeakValueDictionary[str, Inflated] = weakref.WeakValueDictionary()
-
-
 def _spooled(pieces: Iterable[bytes]) -> tuple[_Spool, int, int]:
     spool = None
     with suppress(IndexError):
         while spool is None:
-            spool = _idle.pop()()
+            spool = _process.idle.pop()()
     spool = spool or _Spool()
     start = spool.end
     try:
@@ -167,18 +161,21 @@ def _spooled(pieces: Iterable[bytes]) -> tuple[_Spool, int, int]:
             spool.end = spool.raw.truncate(start)
         raise
     finally:
-        _idle.append(weakref.ref(spool))
+        _process.idle.append(weakref.ref(spool))
 
 
-class _Keeper:
-    """Holds what a worker has inflated from one task to the next, and lets go when tasks stop coming."""
+class _Process:
+    """What this process has inflated."""
 
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
+    def __init__(self, alive: dict[str, Inflated]) -> None:
+        self.token, self.lock = secrets.token_hex(8), threading.Lock()
+        self.alive = weakref.WeakValueDictionary(alive)
+        self.idle: list[weakref.ref[_Spool]] = []  # The spools that no thread is appending to.
         self.kept: set[Inflated] = set()
         self.timer: threading.Timer | None = None
 
     def keep(self, holder: Inflated) -> None:
+        """Hold on from one of a worker's tasks to the next, and let go when they stop coming."""
         self.kept.add(holder)
         if self.timer:
             self.timer.cancel()
@@ -187,23 +184,28 @@ class _Keeper:
         self.timer.start()
 
 
-_keeper = _Keeper()
+_process = _Process({})
 
 
-def _receive(packed: File, framing: int, crc: int | None, token: str) -> Inflated:
-    with _keeper.lock:
-        holder = _alive.get(token) or Inflated(packed, framing, crc, token)
-        if holder.received:
-            _keeper.keep(holder)
+def new_token() -> str:
+    """A name for some plain bytes that all processes can use."""
+    return _process.token + secrets.token_hex(8)
+
+
+def inflated(packed: File, framing: int, crc: int | None, token: str) -> Inflated:
+    """This process's one holder for a token. Nothing is read yet."""
+    with _process.lock:
+        holder = _process.alive.setdefault(token, Inflated(packed, framing, crc, token))
+        if not token.startswith(_process.token):
+            _process.keep(holder)
         return holder
 
 
 def _after_fork() -> None:
     """A child reads its parent's spools but appends to its own, and inherits no lock that is held."""
-    global _keeper
-    _keeper = _Keeper()
-    _idle.clear()
-    for holder in list(_alive.values()):
+    global _process
+    _process = _Process(dict(_process.alive))
+    for holder in _process.alive.values():
         holder.filling = threading.Lock()
 
 

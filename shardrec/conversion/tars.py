@@ -1,6 +1,6 @@
 """The members of a tar file.
 
-The standard library takes a cut or a damaged header for the end of the archive, and is several times slower.
+`tarfile` takes a cut or a damaged header for the end of the archive, and is about three times slower.
 """
 
 import struct

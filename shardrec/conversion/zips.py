@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from shardrec.conversion.files import Archive, File, cut_short, damaged
-from shardrec.conversion.inflating import BARE, Inflated
+from shardrec.conversion.inflating import BARE, Inflated, inflated, new_token
 from shardrec.errors import InputError
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -49,12 +49,13 @@ def zip_members(data: File) -> Iterator[tuple[str, int, Place, bool]]:
 
 
 class Zip(Archive):
-    def __init__(self, data: File, prefix: str) -> None:
+    def __init__(self, data: File, prefix: str, token: str | None = None) -> None:
         super().__init__(data, prefix)
+        self.token = token or new_token()
         self.inflated: dict[Place, Inflated] = {}  # The compressed members that were read by range.
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"inflated": self.inflated.copy()}  # Another thread may be adding one.
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Zip, (self.data, self.prefix, self.token)
 
     def read(self, file: File) -> bytes:
         data = self._start(file, file.place.packed_size, file.size + 1)
@@ -73,7 +74,7 @@ class Zip(Archive):
                 return start[offset:]
             bare = Archive(self.data, self.prefix)
             packed = File(file.name, place.packed_size, file.stamp, bare, self._locate(file, 0)[0])
-            self.inflated.setdefault(place, Inflated(packed, BARE, place.crc))
+            self.inflated[place] = inflated(packed, BARE, place.crc, f"{self.token}-{place.header}")
         return self.inflated[place].read_range(file, offset, size)
 
     def _start(self, file: File, packed_size: int, limit: int) -> bytes:
