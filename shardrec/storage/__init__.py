@@ -1,19 +1,41 @@
 """Folders of files, on a disk or behind a URL."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+from shardrec.errors import UsageError
 from shardrec.storage.base import Entry, Store
+from shardrec.storage.cache import Cache, CachedStore
 from shardrec.storage.local import LocalStore
 
-__all__ = ["Entry", "Location", "Store", "open_store"]
+__all__ = ["Cache", "Entry", "Location", "Store", "open_store"]
 
 Location: TypeAlias = str | os.PathLike[str] | Store
 
 
-def open_store(location: Location, storage_options: Mapping[str, Any] | None = None) -> Store:
+def open_store(
+    location: Location, storage_options: Mapping[str, Any] | None = None, cache: Cache | None = None
+) -> Store:
     """The folder at a path or an fsspec URL. Nothing is read yet."""
-    if isinstance(location, Store):
-        return location
-    return LocalStore(os.fspath(location))
+    store = location if isinstance(location, Store) else _locate(os.fspath(location), storage_options or {})
+    if cache is None:
+        return store
+    if not isinstance(cache, Cache):
+        raise UsageError("cache must be a shardrec.Cache(folder, max_bytes).")
+    return CachedStore(store, cache.folder, cache.max_bytes)
+
+
+def _locate(location: str, options: Mapping[str, Any]) -> Store:
+    if location.startswith("file://"):
+        from urllib.request import url2pathname
+
+        return LocalStore(url2pathname(location.removeprefix("file://").removeprefix("localhost")))
+    if re.match(r"(\w+::)*[A-Za-z][\w+.-]+://", location):
+        from shardrec.storage.remote import open_remote
+
+        return open_remote(location, options)
+    if re.match(r"(s3|gs|https?):[/\\]", location):
+        raise UsageError("a URL needs two slashes after its scheme.", hint="Pass it as a string: a Path drops one.")
+    return LocalStore(location)

@@ -1,11 +1,14 @@
 """What shardrec needs from a place that holds files."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import BinaryIO, NamedTuple
 
 from shardrec.errors import DamageError
+
+LOCK = ".shardrec-lock"
+_LONGEST_RUN = 8 << 20
 
 
 class Entry(NamedTuple):
@@ -43,6 +46,9 @@ class Store(ABC):
         """`read`, for many small ranges."""
         return [self.read(name, offset, size) for offset, size in zip(offsets, sizes)]
 
+    def forget(self, name: str) -> None:  # noqa: B027
+        """Drop any local copy of a file that failed a check, since the copy may be what is wrong."""
+
     @abstractmethod
     def read_file(self, name: str) -> bytes:
         """A whole file as it is now, never from a cache."""
@@ -75,3 +81,27 @@ class Store(ABC):
 
     def cut_short(self, name: str, end: int) -> DamageError:
         return DamageError(f"the file is cut short: it ends before byte {end:,}.", file=self.path(name))
+
+
+def read_joined(
+    read: Callable[[list[int], list[int]], Sequence[bytes]], offsets: Sequence[int], sizes: Sequence[int], gap: int
+) -> list[bytes]:
+    """Ranges in any order, through one call of `read` in which those at most `gap` apart are one range."""
+    ranges = [(int(offset), int(offset) + int(size)) for offset, size in zip(offsets, sizes)]
+    starts: list[int] = []
+    ends: list[int] = []
+    run_of = {}
+    for start, end in sorted(pair for pair in ranges if pair[1] > pair[0]):
+        if starts and start <= ends[-1] + gap and end - starts[-1] <= _LONGEST_RUN:
+            ends[-1] = max(ends[-1], end)
+        else:
+            starts.append(start)
+            ends.append(end)
+        run_of[start, end] = len(starts) - 1
+    runs = read(starts, [end - start for start, end in zip(starts, ends)])
+
+    def piece(start: int, end: int) -> bytes:
+        run = run_of[start, end]
+        return runs[run][start - starts[run] : end - starts[run]]
+
+    return [piece(start, end) if end > start else b"" for start, end in ranges]

@@ -12,9 +12,7 @@ from itertools import repeat
 from typing import Any, BinaryIO
 
 from shardrec.errors import MissingFileError, StorageError
-from shardrec.storage.base import Entry, Store
-
-LOCK = ".shardrec-lock"
+from shardrec.storage.base import LOCK, Entry, Store
 
 
 def _descriptor_budget() -> int:
