@@ -1,0 +1,73 @@
+"""An image or a mask on its way into a dataset."""
+
+import os
+import sys
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from shardrec import imagefiles
+from shardrec.errors import InputError, located
+from shardrec.fields.base import Size, as_array
+from shardrec.limits import MAX_VALUE_BYTES, check_image_shape
+
+
+@dataclass(frozen=True)
+class Picture:
+    pixels: np.ndarray  # (H, W, C), the way up that they are stored.
+    file: str | None = None  # For messages.
+    orientation: int = 1  # As in EXIF: how to turn the pixels upright.
+    data: bytes | None = None  # A file that holds exactly these pixels.
+    lossy: bool = False
+    turbo: bool = False
+
+    @classmethod
+    def open(cls, value: Any, *, ids: bool = False) -> "Picture":
+        """From a path, the bytes of a file, an object with `read()`, a PIL image or an array. `ids` is for masks."""
+        if isinstance(value, Picture):
+            return value
+        if (pil := sys.modules.get("PIL.Image")) and isinstance(value, pil.Image):
+            return cls(imagefiles.from_pil(value, ids=ids).pixels)
+        if isinstance(value, bytes | bytearray | memoryview):
+            file, data = None, bytes(value)
+        elif isinstance(value, str | os.PathLike):
+            file, data = str(value), _read(value)
+        elif hasattr(value, "read"):
+            file, data = str(value), value.read()
+        else:
+            return cls(_planes(value))
+        with located(file=file):
+            found = imagefiles.decode(data, ids=ids)
+        return cls(found.pixels, file, found.orientation, data, found.lossy, found.turbo)
+
+    @property
+    def size(self) -> Size:
+        """(height, width) when upright."""
+        height, width = self.pixels.shape[:2]
+        return (width, height) if self.orientation > 4 else (height, width)
+
+    def with_pixels(self, pixels: np.ndarray) -> "Picture":
+        """The same picture with other values, such as remapped ids."""
+        return replace(self, pixels=_planes(pixels), data=None, turbo=False)
+
+    def upright(self) -> np.ndarray:
+        return np.ascontiguousarray(imagefiles.upright(self.pixels, self.orientation))
+
+
+def _read(path: str | os.PathLike[str]) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            if os.fstat(file.fileno()).st_size > MAX_VALUE_BYTES:
+                raise InputError(f"the file is over the limit of {MAX_VALUE_BYTES:,} bytes.", file=path)
+            return file.read()
+    except OSError as error:
+        raise InputError(f"{error.strerror}.", file=path) from None
+
+
+def _planes(value: Any) -> np.ndarray:
+    array = as_array(value)
+    if array.ndim not in (2, 3):
+        raise InputError(f"expected shape (height, width) or (height, width, channels), not {array.shape}.")
+    check_image_shape(*array.shape)
+    return array if array.ndim == 3 else array[:, :, None]

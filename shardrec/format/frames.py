@@ -1,0 +1,78 @@
+"""Shards and indexes have one shape: a preamble, then frames of msgpack metadata and payload."""
+
+import re
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from shardrec.errors import DamageError
+from shardrec.format.packing import crc, pack, unpack
+
+VERSION = 1
+MAGIC = b"\x89SREC\r\n\x1a"
+MARKER = b"SRFR"
+PREAMBLE = struct.Struct("<8sII8s")  # magic, version, file number, commit
+HEAD = struct.Struct("<4sIQII")  # marker, metadata size, payload size, metadata CRC, CRC of those four
+INDEX = 2**32 - 1  # The file number of a commit's index.
+
+COMMIT = "[0-9a-f]{16}"
+_NAME = re.compile(rf"({COMMIT})(?:-([0-9]{{5,9}})\.srec|\.index)")
+
+
+@dataclass(frozen=True, order=True)
+class FileId:
+    """A file's name, preamble and frame checksums all follow from this, so no file can pass for another."""
+
+    commit: str
+    number: int = INDEX
+
+    @classmethod
+    def parse(cls, name: str) -> "FileId | None":
+        match = _NAME.fullmatch(name)
+        return cls(match[1], int(match[2] or INDEX)) if match else None
+
+    @property
+    def name(self) -> str:
+        return f"{self.commit}.index" if self.number == INDEX else f"{self.commit}-{self.number:05d}.srec"
+
+    @property
+    def preamble(self) -> bytes:
+        return PREAMBLE.pack(MAGIC, VERSION, self.number, bytes.fromhex(self.commit))
+
+
+class Frame(NamedTuple):
+    meta: dict[str, Any]
+    payload: int  # Where in the file the payload starts.
+    end: int
+
+
+def frame_start(file: FileId, meta: dict[str, Any], payload_size: int = 0) -> bytes:
+    """All of a frame but its payload."""
+    packed = pack(meta)
+    head = HEAD.pack(MARKER, len(packed), payload_size, crc(packed), 0)[:-4]
+    return head + struct.pack("<I", crc(file.preamble + head)) + packed
+
+
+def read_frame(file: FileId, read: Callable[[int, int], bytes], offset: int, file_size: int) -> Frame:
+    """The frame at `offset`, through `read(offset, size)`. Its payload is neither read nor known to be there."""
+    start = offset + HEAD.size
+    if start > file_size:
+        raise DamageError(f"the file is cut short at byte {file_size:,}.")
+    head = read(offset, HEAD.size)
+    marker, meta_size, payload_size, meta_crc, head_crc = HEAD.unpack(head)
+    if marker != MARKER or crc(file.preamble + head[:-4]) != head_crc:
+        raise mismatch(offset)
+    if start + meta_size > file_size:
+        raise DamageError(f"the file is cut short at byte {file_size:,}.")
+    packed = read(start, meta_size)
+    if crc(packed) != meta_crc:
+        raise mismatch(start)
+    meta = unpack(packed)
+    if not isinstance(meta, dict):
+        raise DamageError(f"the frame at byte {offset:,} has no metadata.")
+    return Frame(meta, start + meta_size, start + meta_size + payload_size)
+
+
+def mismatch(offset: int) -> DamageError:
+    return DamageError(f"checksum mismatch at byte {offset:,}.")

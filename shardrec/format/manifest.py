@@ -1,0 +1,89 @@
+"""manifest.json: the one file that says what a dataset is."""
+
+import json
+import re
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from shardrec.errors import DamageError, ShardrecError
+from shardrec.format.frames import COMMIT, VERSION
+from shardrec.format.packing import crc, natural, parsing
+
+MANIFEST = "manifest.json"
+_FIRST_LINE = b'{"shardrec_crc32c": "%08x",'
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one commit wrote: some fields of a run of rows."""
+
+    commit: str
+    start: int
+    rows: int
+    fields: tuple[str, ...]
+    shards: int
+    bytes: int  # Of all its shards.
+    index_bytes: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    dataset: str
+    rows: int
+    metadata: dict[str, Any]
+    parts: tuple[Part, ...]
+    schema: list[dict[str, Any]]
+
+    def pack(self) -> bytes:
+        content = {"version": VERSION, "features": [], **asdict(self)}
+        entries = [f' "{name}": {_readable(value)}' for name, value in content.items()]
+        rest = (",\n".join(entries) + "\n}\n").encode()
+        return _FIRST_LINE % crc(rest) + b"\n" + rest
+
+    @classmethod
+    def unpack(cls, data: bytes) -> "Manifest":
+        first, _, rest = data.replace(b"\r\n", b"\n").partition(b"\n")
+        if first != _FIRST_LINE % crc(rest):
+            raise DamageError("checksum mismatch: the file was damaged or edited, or is not shardrec's.")
+        with parsing("manifest"):
+            content = json.loads(data)
+            _check_supported(content)
+            parts = tuple(map(_part, content["parts"]))
+            rows, schema = natural(content["rows"]), list(content["schema"])
+            manifest = cls(str(content["dataset"]), rows, dict(content["metadata"]), parts, schema)
+            manifest._check_coverage()
+        return manifest
+
+    def _check_coverage(self) -> None:
+        covered = {spec["name"]: 0 for spec in self.schema}
+        for part in self.parts:
+            for name in part.fields:
+                if covered[name] != part.start:
+                    raise ValueError(f"the parts of field {name!r} do not follow each other")
+                covered[name] += part.rows
+        if set(covered.values()) != {self.rows}:
+            raise ValueError("the parts do not cover every field of every row")
+
+
+def _readable(value: object) -> str:
+    if isinstance(value, list | tuple) and value:
+        return "[\n" + ",\n".join(f"  {json.dumps(entry, ensure_ascii=False)}" for entry in value) + "\n ]"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _check_supported(content: dict[str, Any]) -> None:
+    needs = [f"feature {name!r}" for name in content["features"]]
+    if content["version"] != VERSION:
+        needs.append(f"format version {content['version']!r}")
+    if needs:
+        raise ShardrecError(f"this dataset needs {', '.join(needs)}.", hint="Upgrade shardrec to read it.")
+
+
+def _part(entry: dict[str, Any]) -> Part:
+    # File names are made from the commit, so this check keeps a manifest inside its folder.
+    if not re.fullmatch(COMMIT, entry["commit"]):
+        raise ValueError(f"{entry['commit']!r} is not a commit")
+    start, rows, *sizes = (natural(entry[name]) for name in ("start", "rows", "shards", "bytes", "index_bytes"))
+    if rows > entry["index_bytes"]:  # Each row has a hash of its key there.
+        raise ValueError(f"an index of {entry['index_bytes']:,} bytes cannot hold {rows:,} samples")
+    return Part(entry["commit"], start, rows, tuple(entry["fields"]), *sizes)

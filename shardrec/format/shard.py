@@ -1,0 +1,142 @@
+"""The frames of a shard (origin, blocks, end) and of an index."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from shardrec.format.frames import FileId, Frame, frame_start
+from shardrec.format.packing import crc, natural, parsing
+from shardrec.format.table import (
+    LOOKUP,
+    Layout,
+    Ragged,
+    Stored,
+    Table,
+    cell_columns,
+    join,
+    pack_column,
+    tabulate,
+    unpack_column,
+)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What every file of a commit says about it: enough to rebuild the manifest."""
+
+    dataset: str
+    commit: str
+    sequence: int  # The commit's place among the dataset's parts.
+    created: int  # Nanoseconds since 1970.
+    start: int  # The commit's first row.
+    schema: list[dict[str, Any]]  # Of the fields that the commit holds.
+    metadata: dict[str, Any]
+
+    @classmethod
+    def parse(cls, meta: Mapping[str, Any]) -> "Origin":
+        with parsing("origin"):
+            found = meta["origin"]
+            numbers = (natural(found[name]) for name in ("sequence", "created", "start"))
+            sequence, created, start = numbers
+            schema, metadata = list(found["schema"]), dict(found["metadata"])
+            return cls(str(found["dataset"]), str(found["commit"]), sequence, created, start, schema, metadata)
+
+
+@dataclass
+class Notes:
+    """What writing had to say: samples left out, as {key, file, cause}, and counts of oddities."""
+
+    skipped: list[dict[str, Any]] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, meta: Mapping[str, Any]) -> "Notes":
+        with parsing("notes"):
+            skipped, counts = meta["notes"]["skipped"], meta["notes"]["counts"]
+            return cls([dict(entry) for entry in skipped], {str(text): natural(n) for text, n in counts.items()})
+
+    @classmethod
+    def total(cls, parts: Iterable["Notes"]) -> "Notes":
+        skipped, counts = [], Counter[str]()
+        for part in parts:
+            skipped += part.skipped
+            counts.update(part.counts)
+        return cls(skipped, dict(counts))
+
+
+@dataclass(frozen=True)
+class Summary:
+    """All that the index needs of one shard."""
+
+    size: int
+    tables: list[Table]  # One for each block, with offsets from the start of the file.
+    notes: Notes
+
+    @property
+    def rows(self) -> int:
+        return sum(len(table["key/counts"]) for table in self.tables)
+
+
+def shard_start(file: FileId, origin: Origin) -> bytes:
+    return file.preamble + frame_start(file, {"kind": "origin", "origin": asdict(origin)})
+
+
+def shard_end(file: FileId, rows: int, notes: Notes) -> bytes:
+    return frame_start(file, {"kind": "end", "rows": rows, "notes": asdict(notes)})
+
+
+def pack_block(
+    file: FileId, layout: Layout, samples: Sequence[Mapping[str, Stored]], first_row: int, offset: int
+) -> tuple[list[bytes], Table]:
+    """The bytes of a block that will start at `offset`, and its table."""
+    table = tabulate(layout, samples)
+    names = [column.removesuffix("/cells") for column in layout if column.endswith("/cells")]
+    payloads = [sample[name].payload for sample in samples for name in names]
+    columns = {column: [len(values), pack_column(values)] for column, values in table.items()}
+    meta = {"kind": "block", "first": first_row, "rows": len(samples), "columns": columns}
+    start = frame_start(file, meta, sum(map(len, payloads)))
+    return [start, *payloads], _shifted(table, offset + len(start))
+
+
+def unpack_block(layout: Layout, frame: Frame) -> Table:
+    with parsing("block"):
+        rows, table = natural(frame.meta["rows"]), {}
+        for column, dtype in layout.items():
+            length, data = frame.meta["columns"][column]
+            table[column] = unpack_column(column, dtype, data, length, rows)
+        return _shifted(table, frame.payload)
+
+
+def _shifted(table: Table, offset: int) -> Table:
+    for cells in cell_columns(table):
+        cells["offset"] += offset
+    return table
+
+
+def pack_index(origin: Origin, layout: Layout, shards: Sequence[Summary]) -> list[bytes]:
+    tables = [table for shard in shards for table in shard.tables]
+
+    def column(name: str) -> np.ndarray:
+        if name != "key/lookup":
+            return join(layout[name], [table[name] for table in tables])
+        hashes = np.fromiter(Ragged(column("key/counts"), column("key/items")).key_hashes(), LOOKUP)
+        return np.sort(hashes << 32 | np.arange(len(hashes), dtype=LOOKUP))
+
+    directory, pieces, offset = {}, [], 0
+    for name in [*layout, "key/lookup"]:
+        values = column(name)
+        pieces.append(pack_column(values))
+        directory[name] = [len(values), offset, len(pieces[-1]), crc(pieces[-1])]
+        offset += len(pieces[-1])
+    meta = {
+        "kind": "index",
+        "origin": asdict(origin),
+        "shards": [[shard.rows, shard.size] for shard in shards],
+        "columns": directory,
+        "notes": asdict(Notes.total(shard.notes for shard in shards)),
+    }
+    file = FileId(origin.commit)
+    return [file.preamble, frame_start(file, meta, offset), *pieces]

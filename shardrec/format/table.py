@@ -1,0 +1,156 @@
+"""What is known of samples without reading them: columns of cells, counts and items."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from enum import IntEnum
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from shardrec.errors import DamageError
+from shardrec.format.packing import crc, deflate, inflate, natural
+from shardrec.limits import MAX_IMAGE_VALUES
+
+
+class Encoding(IntEnum):
+    ABSENT = 0
+    BYTES = 1  # Not pixels: the field's type says what they are.
+    FILE = 2
+    JPEG = 3  # A FILE that libjpeg-turbo decodes as it is.
+    RAW_TILES = 4
+    ZSTD_TILES = 5
+    GRADIENT_TILES = 6
+
+
+class Cell(NamedTuple):
+    """Where one value lies in its shard and, for pixels, their shape and layout."""
+
+    offset: int = 0
+    size: int = 0
+    crc: int = 0
+    height: int = 0
+    width: int = 0
+    channels: int = 0
+    tile_height: int = 0
+    tile_width: int = 0
+    encoding: int = Encoding.ABSENT
+    orientation: int = 1
+
+
+CELL = np.dtype(list(zip(Cell._fields, ["<u8", "<u4", "<u4", "<u4", "<u4", "<u2", "<u2", "<u2", "u1", "u1"])))
+COUNT = np.dtype("<i4")  # Of a sample's items; -1 where the value is absent.
+LOOKUP = np.dtype("<u8")  # The CRC of a key, then its row, in 32 bits each.
+
+Table: TypeAlias = dict[str, np.ndarray]
+Layout: TypeAlias = Mapping[str, np.dtype]  # The type of each column.
+KEY_LAYOUT: Layout = {"key/counts": COUNT, "key/items": np.dtype("u1")}
+
+
+class Stored(NamedTuple):
+    """One encoded value: a payload for the shard, items for the index, both, or (if absent) neither."""
+
+    cell: Cell = Cell()
+    payload: bytes = b""
+    items: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, payload: bytes, encoding: int = Encoding.BYTES, **shape: int) -> "Stored":
+        return cls(Cell(0, len(payload), crc(payload), encoding=encoding, **shape), payload)
+
+
+class Ragged(Sequence[Any]):
+    """A number of items for each sample, end to end in `items`. A count of -1 is an absent value, read as None."""
+
+    def __init__(self, counts: np.ndarray, items: np.ndarray) -> None:
+        self.counts, self.items = counts, items
+        self.starts = np.zeros(len(counts) + 1, np.int64 if len(items) >= 2**31 else np.int32)
+        sizes = np.maximum(counts, 0)
+        if sizes.sum(dtype=np.int64) != len(items):
+            raise DamageError("a column's counts do not add up to its items.")
+        np.cumsum(sizes, out=self.starts[1:])
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __getitem__(self, row: Any) -> Any:
+        if not isinstance(row, int | np.integer):
+            return self.take(row)
+        count, start = self.counts[row], self.starts[row % len(self)]
+        return None if count < 0 else self.items[start : start + count]
+
+    def __repr__(self) -> str:
+        return f"<{len(self.items):,} items of {len(self):,} samples>"
+
+    def take(self, rows: Any) -> "Ragged":
+        counts = np.array(self.counts[rows])
+        sizes = np.maximum(counts, 0)
+        shifts = self.starts[:-1][rows] - (np.cumsum(sizes) - sizes)
+        return Ragged(counts, self.items[np.repeat(shifts, sizes) + np.arange(sizes.sum())])
+
+    def owners(self) -> np.ndarray:
+        """For each item, the position of its sample."""
+        return np.repeat(np.arange(len(self)), np.maximum(self.counts, 0))
+
+    def texts(self, rows: np.ndarray) -> list[str]:
+        data, spans = self.items.data, zip(self.starts[rows].tolist(), self.starts[rows + 1].tolist())
+        return [str(data[start:end], "utf-8", "replace") for start, end in spans]
+
+    def key_hashes(self) -> Iterator[int]:
+        data = self.items.data
+        return (crc(data[start:end]) for start, end in pairwise(self.starts.data))
+
+
+def tabulate(layout: Layout, samples: Sequence[Mapping[str, Stored]]) -> Table:
+    """The columns of some samples, with offsets as if their payloads lay end to end from 0, sample by sample."""
+    table: Table = {}
+    for column, dtype in layout.items():
+        name, _, kind = column.rpartition("/")
+        values = [sample[name] for sample in samples]
+        if kind == "cells":
+            table[column] = np.array([value.cell for value in values], CELL)
+        elif kind == "counts":
+            table[column] = np.array([-1 if value.items is None else len(value.items) for value in values], COUNT)
+        else:
+            items = b"".join([value.items.tobytes() for value in values if value.items is not None])
+            table[column] = np.frombuffer(items, dtype)
+    if cells := cell_columns(table):
+        sizes = np.stack([column["size"] for column in cells], axis=1).astype(np.uint64)
+        offsets = np.cumsum(sizes).reshape(sizes.shape) - sizes
+        for place, cell_column in enumerate(cells):
+            cell_column["offset"] = offsets[:, place]
+    return table
+
+
+def cell_columns(table: Table) -> list[np.ndarray]:
+    return [values for column, values in table.items() if column.endswith("/cells")]
+
+
+def join(dtype: np.dtype, pieces: Sequence[np.ndarray]) -> np.ndarray:
+    return pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, dtype), *pieces])
+
+
+def join_tables(layout: Layout, tables: Sequence[Table]) -> Table:
+    return {column: join(dtype, [table[column] for table in tables]) for column, dtype in layout.items()}
+
+
+def pack_column(values: np.ndarray) -> bytes:
+    return deflate(np.ascontiguousarray(values).reshape(-1).view(np.uint8))
+
+
+def unpack_column(column: str, dtype: np.dtype, data: bytes, length: int, rows: int) -> np.ndarray:
+    if length != rows and not column.endswith("/items"):
+        raise DamageError(f"column '{column}' has {length} entries for {rows} samples.")
+    values = np.frombuffer(inflate(data, natural(length) * dtype.itemsize), dtype)
+    if dtype == CELL and length:
+        _check_cells(values)
+    return values
+
+
+def _check_cells(cells: np.ndarray) -> None:
+    if cells["encoding"].max() > max(Encoding) or cells["orientation"].max() > 8:
+        raise DamageError("a cell has an unknown encoding or orientation.")
+    sides = cells["height"], cells["width"], cells["channels"]
+    if np.prod([float(side.max()) for side in sides]) > MAX_IMAGE_VALUES:
+        largest = (sides[0].astype(np.float64) * sides[1] * sides[2]).max()
+        if largest > MAX_IMAGE_VALUES:
+            raise DamageError(f"an image claims {largest:,.0f} values, over the limit of {MAX_IMAGE_VALUES:,}.")

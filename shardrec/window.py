@@ -1,0 +1,56 @@
+"""Which source pixels one sample's output shows, and where."""
+
+import math
+from typing import NamedTuple
+
+
+class Axis(NamedTuple):
+    """Output coordinate u lies at source coordinate `origin + step * u`. A negative step mirrors."""
+
+    size: int  # Of the output, with its padding.
+    start: int  # Output pixels outside [start, stop) are padding.
+    stop: int
+    low: int  # Source pixels outside [low, high) were cropped away before resampling.
+    high: int
+    origin: float
+    step: float
+    nudge: float  # Decides which pixel is nearest when two are equally near.
+
+    @classmethod
+    def crop(cls, first: int, size: int) -> "Axis":
+        return cls(size, 0, size, first, first + size, float(first), 1.0, 0.0)
+
+    @classmethod
+    def resize(cls, source: int, size: int) -> "Axis":
+        return cls(size, 0, size, 0, source, 0.0, source / size, NUDGE)
+
+    @property
+    def resamples(self) -> bool:
+        return abs(self.step) != 1 or self.origin % 1 != 0
+
+    def needed(self) -> tuple[int, int]:
+        """The source pixels that the output depends on."""
+        ends = self.origin + self.step * self.start, self.origin + self.step * self.stop
+        margin = max(abs(self.step), 1) / 2 + 1 if self.resamples else 0
+        first = min(max(math.floor(min(ends) - margin), self.low), self.high - 1)
+        return first, max(min(math.ceil(max(ends) + margin), self.high), first + 1)
+
+
+NUDGE = 1e-7
+
+
+class Window(NamedTuple):
+    y: Axis
+    x: Axis
+
+    @classmethod
+    def crop(cls, top: int, left: int, height: int, width: int) -> "Window":
+        return cls(Axis.crop(top, height), Axis.crop(left, width))
+
+    @classmethod
+    def resize(cls, source: tuple[int, int], size: tuple[int, int]) -> "Window":
+        return cls(*map(Axis.resize, source, size))
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.y.size, self.x.size
