@@ -15,10 +15,17 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def ahead(function: Callable[[T], R], items: Iterable[T], threads: int, depth: int = 0) -> Generator[R, None, None]:
+def ahead(
+    function: Callable[[T], R],
+    items: Iterable[T],
+    threads: int,
+    depth: int = 0,
+    on_end: Callable[[], None] | None = None,
+) -> Generator[R, None, None]:
     """Like `map`, with up to `depth` results (by default two a thread) computed ahead.
 
     However the generator ends, work not yet started is dropped and every thread is joined.
+    `on_end` is called first, to tell long work to stop.
     """
     pool = ThreadPoolExecutor(threads, thread_name_prefix="shardrec")
     pending: deque[Future[R]] = deque()
@@ -30,4 +37,6 @@ def ahead(function: Callable[[T], R], items: Iterable[T], threads: int, depth: i
         while pending:
             yield pending.popleft().result()
     finally:
+        if on_end:
+            on_end()
         pool.shutdown(cancel_futures=True)

@@ -1,0 +1,138 @@
+"""The index of one dataset, or of several end to end, as columns over all rows."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from shardrec.errors import DamageError
+from shardrec.fields import Mask, Schema
+from shardrec.format.manifest import Manifest
+from shardrec.format.packing import crc
+from shardrec.format.table import LOOKUP, Cell, Ragged, join
+from shardrec.index import Index, read_manifest
+from shardrec.shards import Blob, DatasetFile
+from shardrec.storage import Store
+
+T = TypeVar("T")
+
+
+class Catalog:
+    """Columns load on first use. There is no lock for a fork to inherit: a race only loads one twice."""
+
+    def __init__(self, schema: Schema, sources: Sequence[tuple[Store, Manifest]]) -> None:
+        self.schema, self.sources = schema, tuple(sources)
+        self.rows = 0
+        self.parts: list[tuple[int, Index]] = []  # Each with its first row.
+        self._key_parts: list[tuple[int, Index]] = []
+        for store, manifest in sources:
+            parts = [(self.rows + part.start, Index(store, part)) for part in manifest.parts]
+            self.parts += parts
+            self._key_parts += [pair for pair in parts if manifest.schema[0]["name"] in pair[1].part.fields]
+            self.rows += manifest.rows
+        self.in_flight = max(store.in_flight for store, _ in sources)
+        self._layout = schema.layout()
+        self._loaded: dict[tuple[str, Any], Any] = {}
+
+    @classmethod
+    def open(cls, store: Store) -> "Catalog":
+        manifest, schema = read_manifest(store)
+        return cls(schema, [(store, manifest)])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Catalog, (self.schema, self.sources)
+
+    def cells(self, name: str) -> np.ndarray:
+        return self._once("cells", name, lambda name: self._column(name, "cells"))
+
+    def items(self, name: str) -> Ragged:
+        """What the index holds of a field, or of "key"."""
+        return self._once("items", name, self._load_items)
+
+    def key(self, row: int) -> str:
+        return str(self.items("key")[row], "utf-8", "replace")
+
+    def find(self, key: str) -> Iterator[int]:
+        """The rows with this key: at most one for each source."""
+        wanted = key.encode(errors="surrogatepass")
+        low = crc(wanted) << 32
+        for start, index in self._key_parts:
+            lookup = self._once("lookup", index, lambda index: index.column("key/lookup", LOOKUP))
+            first, last = lookup.searchsorted(np.uint64(low)), lookup.searchsorted(np.uint64(low | 2**32 - 1), "right")
+            for entry in lookup[first:last].tolist():
+                if (row := entry & 2**32 - 1) < index.part.rows and self.key(start + row) == key:
+                    yield start + row
+
+    def sizes(self, rows: Any) -> np.ndarray:
+        """(height, width) of each sample's image or, lacking one, its mask. Zeros if it has neither."""
+        masks = (name for name, field in self.schema.items() if isinstance(field, Mask))
+        if self.schema.frame is None:
+            return np.broadcast_to(0, (self.rows, 2))[rows]
+        sizes = self.shapes(self.schema.frame, rows, 2)
+        while not sizes.all() and (name := next(masks, None)):
+            sizes = np.where(sizes > 0, sizes, self.shapes(name, rows, 2))
+        return sizes
+
+    def shapes(self, name: str, rows: Any, rank: int = 3) -> np.ndarray:
+        """Stored (height, width, channels)."""
+        cells = self.cells(name)
+        sides = [cells[side][rows] for side in ("height", "width", "channels")[:rank]]
+        return np.stack(sides, axis=-1, dtype=np.int64)
+
+    def blob(self, name: str, row: int) -> Blob | None:
+        cell = Cell._make(self.cells(name).item(row))
+        if not cell.encoding:
+            return None
+        starts, shards = self._once("shards", name, self._load_shards)
+        index, number = shards[bisect_right(starts.data, row) - 1]
+        return Blob(index.shard(number), cell)
+
+    def read_values(self, name: str, rows: np.ndarray) -> list[bytes]:
+        """The checked bytes of many small values."""
+        starts, shards = self._once("shards", name, self._load_shards)
+        cells, places = self.cells(name)[rows], starts.searchsorted(rows, "right") - 1
+        if (places == places[0]).all():
+            return self._shard(shards[places[0]]).read_values(cells)
+        order = np.argsort(places, kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(places[order])) + 1)
+        values = [
+            value for group in groups for value in self._shard(shards[places[group[0]]]).read_values(cells[group])
+        ]
+        return [values[i] for i in np.argsort(order).tolist()]
+
+    @staticmethod
+    def _shard(place: tuple[Index, int]) -> DatasetFile:
+        return place[0].shard(place[1])
+
+    def _once(self, kind: str, name: Any, load: Callable[[Any], T]) -> T:
+        found = self._loaded.get((kind, name))
+        if found is None:
+            found = self._loaded[kind, name] = load(name)
+        return found
+
+    def _parts_of(self, name: str) -> list[tuple[int, Index]]:
+        return self._key_parts if name == "key" else [pair for pair in self.parts if name in pair[1].part.fields]
+
+    def _column(self, name: str, kind: str) -> np.ndarray:
+        column = f"{name}/{kind}"
+        dtype = self._layout[column]
+        values = join(dtype, [index.column(column, dtype) for _, index in self._parts_of(name)])
+        values.flags.writeable = False
+        return values
+
+    def _load_items(self, name: str) -> Ragged:
+        counts, items = self._column(name, "counts"), self._column(name, "items")
+        field = self.schema.get(name)
+        single = field is not None and not field.in_shard and not field.per_object
+        if (single and (np.abs(counts) != 1).any()) or (field is None and (counts < 0).any()):
+            raise DamageError("the index has the wrong number of values.", file=self.sources[0][0].url, field=name)
+        return Ragged(counts, items)
+
+    def _load_shards(self, name: str) -> tuple[np.ndarray, list[tuple[Index, int]]]:
+        starts, shards = [], []
+        for start, index in self._parts_of(name):
+            rows = index.directory.shard_rows
+            starts.append(start + np.cumsum(rows) - rows)
+            shards += [(index, number) for number in range(len(rows))]
+        return np.concatenate(starts), shards
