@@ -1,0 +1,188 @@
+"""Making one batch, in pieces that threads can share."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from shardrec import draws
+from shardrec.collate import as_arrays, stack
+from shardrec.errors import DamageError, MapError, MissingFileError, ShardrecError, UsageError, located
+from shardrec.geometry import Geometry
+from shardrec.memory import allocate
+from shardrec.plan import Step
+from shardrec.recipe import Recipe
+from shardrec.transforms import compose
+
+_MAP_STREAM, _FIRST_TRANSFORM_STREAM = 16, 17
+
+
+class Batch:
+    """Once each of `pieces` has been `run`, in any order and on any threads, `result` holds the batch."""
+
+    def __init__(self, recipe: Recipe, epoch: int, step: Step, convert: Callable[[dict[str, Any]], Any]) -> None:
+        self._recipe, self._reader, self._convert = recipe, recipe.reader, convert
+        self._epoch, self._step, self._valid = epoch, step, step.valid.copy()
+        self._rows = recipe.dataset.selection.rows(step.indices)
+        catalog, count = recipe.reader.catalog, len(self._rows)
+        self._keys = catalog.items("key").texts(self._rows)
+        self._sizes = catalog.sizes(self._rows)
+        self._geometry = self._draw() if recipe.transforms else None
+        self._windows = self._geometry.windows() if self._geometry else [None] * count
+        self._samples: list[dict[str, Any]] = [{}] * count
+        self._stacks: dict[str, np.ndarray] = {}  # Read for all rows at once.
+        self._canvases: dict[str, np.ndarray] = {}  # Decoded in place.
+        self._shapes: dict[str, np.ndarray] = {}
+
+        pixels = int(self._geometry.size[0].prod()) if self._geometry else None
+        pieces = -(-count // self._reader.task_size(self._rows, pixels))
+        self.pieces = [range(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)]
+        self._finished = itertools.count(1)
+        self.damaged: dict[str, ShardrecError] = {}
+        self.result: Any = None
+        if pieces > 1:
+            self._lay_out()
+
+    def run(self, piece: range) -> None:
+        if len(self.pieces) == 1:
+            self._lay_out()
+        if names := [name for name in self._reader.schema if name not in self._stacks]:
+            for place in piece:
+                self._samples[place] = self._sample(place, names)
+        if next(self._finished) == len(self.pieces):
+            self.result = self._convert(self._collate())
+
+    def _draw(self) -> Geometry:
+        transforms = self._recipe.transforms
+        streams = _FIRST_TRANSFORM_STREAM + np.arange(sum(transform.draws for transform in transforms))
+        uniform = draws.uniform(self._recipe.seed, self._epoch, streams, self._step.positions[:, None])
+        return compose(transforms, self._sizes, uniform)
+
+    def _lay_out(self) -> None:
+        """Where the final shapes are known beforehand, spare the copy from samples into a batch."""
+        recipe, reader = self._recipe, self._reader
+        if recipe.map or not recipe.padding:
+            return
+        as_stored = not recipe.transforms and recipe.padding.to is None and recipe.padding.multiple == 1
+        self._stacks = reader.stacks(self._rows, pixels=as_stored and len(self.pieces) == 1)
+        for name in reader.rasters:
+            if name not in self._stacks:
+                shapes = self._shapes[name] = self._planned_shapes(name)
+                with located(field=name):
+                    shape = recipe.padding_of(name).shape(reader.schema[name], shapes.max(axis=0).tolist())
+                self._canvases[name] = allocate((len(shapes), *shape), reader.schema[name].dtype)
+
+    def _size(self, name: str) -> np.ndarray:
+        """(N, 2): how large the samples are, as this field sees them."""
+        return self._geometry.size if self._geometry and self._recipe.moves(name) else self._sizes
+
+    def _planned_shapes(self, name: str) -> np.ndarray:
+        """Of an image or a mask. One that is absent is planned as large as its sample."""
+        shapes = self._reader.catalog.shapes(name, self._rows, len(self._reader.schema[name].dims))
+        if (absent := shapes[:, 0] == 0).any():
+            shapes[absent, :2] = self._sizes[absent]
+            shapes[absent, 2:] = self._recipe.channels(name)[0] if shapes.shape[1] == 3 else 0
+        if self._recipe.moves(name):
+            shapes[:, :2] = self._size(name)
+        shapes[:, 2:] = self._reader.codings[name].channels(shapes[:, 2:])
+        return shapes
+
+    def _sample(self, place: int, names: list[str]) -> dict[str, Any]:
+        outs, sample = {name: canvas[place] for name, canvas in self._canvases.items()}, None
+        if self._valid[place]:
+            try:
+                sample = self._reader.sample(int(self._rows[place]), self._windows[place], names, outs)
+            except (DamageError, MissingFileError) as error:
+                if not self._recipe.tolerant:
+                    raise
+                self.damaged[self._keys[place]], self._valid[place] = error, False
+        for name, out in outs.items():
+            if sample is None or sample[name] is None:
+                out[...] = self._reader.fills[name] or 0
+        if sample is None:
+            sample = {name: None if name in outs else self._blank(name, place) for name in names}
+        return self._mapped(sample, place) if self._recipe.map else sample
+
+    def _blank(self, name: str, place: int) -> Any:
+        field = self._reader.schema[name]
+        shape = [side or 0 for side in field.dims]
+        if name in self._reader.rasters:
+            shape = self._planned_shapes(name)[place].tolist()
+        elif field.height_axis is not None:
+            shape[field.height_axis : field.height_axis + 2] = self._size(name)[place].tolist()
+        return field.blank(tuple(shape), self._reader.fills[name])
+
+    def _mapped(self, sample: dict[str, Any], place: int) -> dict[str, Any]:
+        assert self._recipe.map
+        seed = draws.bits(self._recipe.seed, self._epoch, _MAP_STREAM, self._step.positions[place : place + 1])
+        key = self._keys[place]
+        try:
+            result = {**self._recipe.map({"key": key, **sample}, np.random.Generator(np.random.PCG64(seed)))}
+        except Exception as error:
+            cause = f"the function given as map= failed: {type(error).__name__}: {error}"
+            raise MapError(cause, file=self._recipe.dataset.path, key=key) from error
+        result.pop("key", None)
+        return result
+
+    def _collate(self) -> dict[str, Any]:
+        valid, filler = self._valid, np.flatnonzero(~self._valid).tolist()
+        batch: dict[str, Any] = {"key": self._keys}
+        for name in self._samples[0] if self._recipe.map else self._reader.schema:
+            with located(field=name):
+                batch[name], shapes, present = self._column(name, filler)
+            if shapes is not None:
+                batch[f"{name}_shape"] = shapes * present[:, None]
+            if name in self._reader.schema and self._reader.schema[name].optional:
+                batch[f"{name}_present"] = present
+        for place in filler:
+            self._keys[place] = ""
+        batch |= {"index": np.where(valid, self._step.indices, -1), "valid": valid}
+        if self._reader.catalog.schema.frame:
+            identity = np.repeat([[1.0, 1.0, 0.0, 0.0]], len(valid), axis=0)
+            batch["source_mapping"] = self._geometry.mapping() if self._geometry else identity
+            batch["source_size"] = self._sizes
+        return batch
+
+    def _column(self, name: str, filler: list[int]) -> tuple[Any, np.ndarray | None, np.ndarray]:
+        """A field's values, their shapes if those can vary, and which of them are present."""
+        field, recipe, fill = self._reader.schema.get(name), self._recipe, self._reader.fills.get(name, 0)
+        if name in self._stacks:
+            values = self._stacks[name]
+            if filler:
+                values[filler] = fill or 0
+            shapes = np.repeat([values.shape[1:]], len(values), axis=0) if name in self._reader.rasters else None
+            return values, shapes, self._valid.copy()
+        if any(name not in sample for sample in self._samples):
+            raise UsageError("the function given as map= must return the same fields for every sample.")
+        listed: Any = [sample[name] for sample in self._samples]
+        present = self._valid & [value is not None for value in listed]
+        if name in self._canvases:
+            return self._canvases[name], self._unpadded(name, self._shapes[name]), present
+        if (arrays := as_arrays(listed, field)) is None:
+            return listed, None, present
+        shapes = np.array([array.shape for array in arrays], np.int64)
+        if shapes.shape[1] == 0 or (
+            field is not None and field.dims == arrays[0].shape and (shapes == shapes[0]).all()
+        ):
+            return stack(arrays, arrays[0].shape, fill), None, present
+        if recipe.padding:
+            listed = stack(arrays, recipe.padding_of(name).shape(field, self._largest(name, shapes)), fill)
+        return listed, self._unpadded(name, shapes), present
+
+    def _largest(self, name: str, shapes: np.ndarray) -> list[int]:
+        """An absent mask counts as being as large as its image."""
+        largest, schema = shapes.max(axis=0), self._reader.schema
+        axis = schema[name].height_axis if name in schema else None
+        for place, sample in enumerate(self._samples):
+            if axis is not None and sample[name] is None:
+                size = np.shape(sample.get(schema.frame or "", 0))[:2] if self._recipe.map else self._size(name)[place]
+                largest[axis : axis + 2] = np.maximum(largest[axis : axis + 2], size if len(size) else 0)
+        return largest.tolist()
+
+    def _unpadded(self, name: str, shapes: np.ndarray) -> np.ndarray:
+        """Without what a crop added at the bottom and right."""
+        axis = None if self._recipe.map else self._reader.schema[name].height_axis
+        if axis is not None and self._geometry and self._recipe.moves(name):
+            shapes[:, axis : axis + 2] = self._geometry.stop
+        return shapes

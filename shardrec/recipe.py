@@ -1,0 +1,108 @@
+"""How a loader makes its batches, checked against the index when the loader is built."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shardrec.collate import Padding, needs_fill
+from shardrec.dataset import Dataset
+from shardrec.errors import InputError, UsageError, located
+from shardrec.fields import Image, Mask
+from shardrec.fields.base import as_array, cast
+from shardrec.forecast import Forecast
+from shardrec.reader import Reader
+from shardrec.transforms import Transform
+
+
+@dataclass(frozen=True)
+class Recipe:
+    dataset: Dataset
+    reader: Reader
+    transforms: Sequence[Transform]
+    map: Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]] | None
+    padding: Padding | None  # None for lists.
+    seed: int
+    tolerant: bool  # Whether a damaged sample becomes filler.
+
+    def padding_of(self, name: str) -> Padding:
+        """Fields left at full size are padded only as far as the batch needs."""
+        padding = self.padding or Padding()
+        return Padding(objects=padding.objects) if name in self.reader.full_size else padding
+
+    def moves(self, name: str) -> bool:
+        return bool(self.transforms) and name not in self.reader.full_size
+
+    def forecast(self, name: str) -> Forecast:
+        if self.moves(name):
+            return Forecast(self.dataset, self.transforms)
+        return Forecast(self.dataset, (), name if isinstance(self.dataset.schema[name], Image) else None)
+
+    def channels(self, name: str) -> list[int]:
+        """The different channel counts that reading gives."""
+        if stated := self.dataset.schema[name].dims[2]:
+            return [stated]
+        counts = self.dataset.catalog.cells(name)["channels"][self.dataset.selection.indexer]
+        present = counts if counts.all() else counts[counts > 0]
+        return sorted({int(present.min()), int(present.max())}) if len(present) else [1]
+
+    def dims(self, name: str) -> tuple[int | None, ...]:
+        """The shape of a value in every batch, with None for each side that nothing proves."""
+        field = self.dataset.schema[name]
+        dims = list(field.dims)
+        if field.height_axis is not None and self.map is None:
+            dims[field.height_axis : field.height_axis + 2] = self.forecast(name).fixed()
+        if isinstance(field, Image) and len(channels := self.channels(name)) == 1:
+            dims[2] = channels[0]
+        return self.padding_of(name).shape(field, dims)
+
+    def check(self, batch_size: int, filler: bool) -> None:
+        """Refuse now what would go wrong at some step."""
+        schema, reader = self.dataset.schema, self.reader
+        for name in reader.full_size:
+            if (parent := schema[name].of) and parent in schema and parent not in reader.full_size:
+                raise UsageError(f"it cannot stay at full size while {parent!r} loses objects.", field=name)
+        if self.transforms:
+            images = [name for name in reader.rasters if isinstance(schema[name], Image) and self.moves(name)]
+            others = [name for name in images if name != self.dataset.catalog.schema.frame]
+            Forecast(self.dataset, self.transforms).check_sizes(others)
+        for name, field in schema.items():
+            with located(field=name):
+                if isinstance(field, Mask):
+                    self._check_fill(name, batch_size, filler)
+                if self.padding and self.map is None:
+                    self._check_stacking(name, batch_size)
+
+    def _check_stacking(self, name: str, batch_size: int) -> None:
+        field, padding = self.dataset.schema[name], self.padding_of(name)
+        if isinstance(field, Image) and batch_size > 1 and len(channels := self.channels(name)) > 1:
+            raise UsageError(
+                f"images have from {channels[0]} to {channels[1]} channels, so they cannot share a batch.",
+                hint="Write them with Image(channels=3) or --channels 3, or use collate='list'.",
+            )
+        largest = list(field.dims)
+        if field.height_axis is not None and padding.to is not None:
+            largest[field.height_axis : field.height_axis + 2] = self.forecast(name).largest()
+        if field.per_object and padding.objects is not None and not field.in_shard:
+            largest[0] = int(self.dataset.catalog.items(name).counts[self.dataset.selection.indexer].max(initial=0))
+        padding.shape(field, largest)
+
+    def _check_fill(self, name: str, batch_size: int, filler: bool) -> None:
+        field, fill = self.dataset.schema[name], self.reader.fills[name]
+        if fill is not None:
+            try:
+                cast(as_array(fill), field.dtype)
+            except InputError as error:
+                raise UsageError(f"fill: {error.cause}") from None
+            return
+        forecast = self.forecast(name)
+        if filler:
+            raise needs_fill("is needed in filler samples")
+        if forecast.crops_pad():
+            raise needs_fill("can be smaller than its crop")
+        if self.padding and self.map is None:
+            size, padding = forecast.fixed(), self.padding_of(name)
+            uneven = None in size and (batch_size > 1 or padding.multiple > 1)
+            if uneven or padding.shape(field, size) != size or not self.dataset.shapes(name).all():
+                raise needs_fill("has to be padded")
