@@ -1,0 +1,35 @@
+"""What converters share about image files."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from shardrec import Image, InputError
+from shardrec.conversion import File, Picture
+
+# The bytes say what a file is; its suffix says whether it is meant as an image, so that a broken one is reported.
+SUFFIXES = frozenset(
+    ".avif .bmp .gif .heic .jfif .jp2 .jpe .jpeg .jpg .jxl .mpo .pbm .pgm .png .pnm .ppm .tif .tiff .webp".split()  # noqa: SIM905
+)
+_MOST_TRIED, _MOST_BYTES = 256, 32 << 20
+
+
+def is_image(file: File) -> bool:
+    return file.suffix in SUFFIXES
+
+
+def image_field(images: Sequence[Any]) -> Image:
+    """The field for these files, judged from a spread of them.
+
+    Where there is RGB, all are read as RGB; otherwise each keeps its channels. One of another depth is an error later.
+    """
+    dtype, read = None, 0
+    for image in images[:: max(len(images) // _MOST_TRIED, 1)]:
+        with suppress(InputError):
+            pixels = Picture.open(image).pixels
+            dtype, read = dtype or pixels.dtype.name, read + pixels.nbytes
+            if pixels.shape[2] == 3:
+                return Image(3, dtype)
+            if read > _MOST_BYTES:
+                break
+    return Image(None, dtype or "uint8")

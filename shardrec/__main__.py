@@ -1,0 +1,3 @@
+from shardrec.cli import main
+
+main()

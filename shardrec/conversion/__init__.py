@@ -1,0 +1,15 @@
+"""What converters are written with. docs/converters.md shows how."""
+
+from shardrec.codecs import Picture
+from shardrec.conversion.listing import Item, Listing, Split, option
+from shardrec.conversion.registry import fitting
+from shardrec.conversion.source import File, Root, Source, members, unzipped
+from shardrec.encoder import Sizes
+from shardrec.errors import located
+from shardrec.format.packing import crc as crc32c
+from shardrec.imagefiles import measure, sniff
+
+__all__ = [
+    "File", "Item", "Listing", "Picture", "Root", "Sizes", "Source", "Split", "crc32c", "fitting", "located", "measure",
+    "members", "option", "sniff", "unzipped",
+]  # fmt: skip

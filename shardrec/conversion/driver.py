@@ -1,0 +1,224 @@
+"""The one driver behind every converter: checks, parallelism, progress, resume and publishing."""
+
+import dataclasses
+import hashlib
+import os
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from shardrec import dataset
+from shardrec.commit import Commit
+from shardrec.conversion import registry
+from shardrec.conversion.execution import run_here, run_on
+from shardrec.conversion.listing import Listing, Split
+from shardrec.conversion.report import Report, SplitReport, failure
+from shardrec.conversion.source import Source
+from shardrec.conversion.tasks import Task, as_note, blame, encode, runs
+from shardrec.encoder import Encoder
+from shardrec.errors import InputError, ShardrecError, UsageError
+from shardrec.fields import Field, Image, Raster, Schema
+from shardrec.format.manifest import MANIFEST
+from shardrec.format.shard import Notes, Summary
+from shardrec.shard_writer import SHARD_BYTES
+from shardrec.storage import Store, open_store
+from shardrec.threads import cores
+
+_SHARD_ITEMS = 1 << 16
+_TRIED_IN_DRY_RUN = 16
+_ENOUGH_FAILURES = 100
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options that every converter has. docs/converters.md describes them."""
+
+    splits: Sequence[str] = ()
+    codec: str = "auto"
+    channels: int | None = None
+    exif: str = "auto"
+    max_side: int | None = None
+    shard_bytes: int = SHARD_BYTES
+    on_error: str = "fail"
+    dry_run: bool = False
+    overwrite: bool = False
+    threads: int | None = None
+    executor: Any = None
+    progress: bool | None = None  # None shows a bar on a terminal.
+    storage_options: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        Image(self.channels, codec=self.codec), Encoder(Schema({}), self.exif, None, self.max_side)
+        if self.on_error not in ("fail", "skip"):
+            raise UsageError(f"on_error must be 'fail' or 'skip', not {self.on_error!r}.")
+
+    def adjust(self, field: Field) -> Field:
+        if isinstance(field, Image) and self.channels:
+            field = replace(field, channels=self.channels)
+        return replace(field, codec=self.codec) if isinstance(field, Raster) else field
+
+
+def convert(kind: str, source: Any, out: str | os.PathLike[str], **options: Any) -> Report:
+    """Write each split of `source` (a path, a URL or a list of them) as the dataset `out/<split>`.
+
+    `options` are those of `Settings` and of the converter. No split is published until all are written,
+    and the same call carries on after an interruption.
+    """
+    started, module = time.monotonic(), registry.converter(kind)
+    settings, own = _divide(options, module.Options)
+    locations = [source] if isinstance(source, str | os.PathLike) else list(source)
+    files = Source(locations, settings.storage_options, exclude=os.fspath(out))
+    listing = _describe(kind, module, files, own)
+    store = open_store(out, settings.storage_options)
+    shaping = kind, own, settings.codec, settings.exif, settings.max_side, settings.shard_bytes, files.signature()
+    jobs = {
+        name: _Job(store.child(name), split, listing.exif, settings, kind, (name, *shaping))
+        for name, split in _chosen(listing, settings.splits).items()
+    }
+    if settings.dry_run:
+        reports = {name: job.preview() for name, job in jobs.items()}
+        _check([note for report in reports.values() for note in report.notes.skipped], settings)
+    else:
+        _write([job for job in jobs.values() if not job.is_done()], settings, _threads(files, settings))
+        reports = {name: job.report() for name, job in jobs.items()}
+    restarted = [name for name, job in jobs.items() if job.commit and job.commit.restarted]
+    messages = [
+        f"The source or the options changed since {name} was interrupted: it started again." for name in restarted
+    ]
+    return Report(reports, listing.messages + messages, time.monotonic() - started)
+
+
+def _divide(options: dict[str, Any], own_type: Any) -> tuple[Settings, Any]:
+    common, own = ([field.name for field in dataclasses.fields(kind)] for kind in (Settings, own_type))
+    if unknown := options.keys() - {*common, *own}:
+        raise UsageError(f"there is no option {min(unknown)!r}. There are: {', '.join(own + common)}.")
+    given, particular = ({name: options[name] for name in names if name in options} for names in (common, own))
+    return Settings(**given), own_type(**particular)
+
+
+def _describe(kind: str, module: Any, source: Source, options: Any) -> Listing:
+    try:
+        listing = module.describe(source, options)
+        if not any(split.items for split in listing.splits.values()):
+            raise InputError(f"found no {kind} samples here.", file=source.label)
+    except InputError as error:
+        if (others := registry.fitting(source)) and kind not in others:
+            error.hint = f"It looks like a job for: shardrec convert {' or '.join(others)}"
+        raise
+    return listing
+
+
+def _chosen(listing: Listing, wanted: Sequence[str]) -> dict[str, Split]:
+    splits = {name: split for name, split in listing.splits.items() if split.items}
+    wanted = [wanted] if isinstance(wanted, str) else wanted or list(splits)
+    for name in wanted:
+        if name not in splits:
+            raise UsageError(f"the source has no split {name!r}. It has: {', '.join(splits)}.")
+        if not name.strip(".") or any(character in name for character in "/\\:") or not name.isprintable():
+            raise InputError(f"the split name {name!r} cannot be a folder's name.")
+    return {name: splits[name] for name in wanted}
+
+
+def _threads(source: Source, settings: Settings) -> int:
+    waits = any("://" in root.label for root in source.roots)
+    return settings.threads or max(cores(), 8 if waits else 1)
+
+
+def _check(skipped: list[dict[str, Any]], settings: Settings) -> None:
+    if skipped and settings.on_error == "fail":
+        raise failure(skipped)
+
+
+def _write(jobs: list["_Job"], settings: Settings, threads: int) -> None:
+    from tqdm import tqdm
+
+    _check([note for job in jobs for note in job.known_failures()], settings)
+    with ExitStack() as stack:
+        owners = {id(task): (task, job) for job in jobs for task in job.begin(stack)}
+        tasks, total = [task for task, _ in owners.values()], sum(len(job.split.items) for job in jobs)
+        done = total - sum(len(task.items) for task in tasks)
+        hidden = None if settings.progress is None and jobs else not (settings.progress and jobs)
+        bar = stack.enter_context(tqdm(total=total, initial=done, unit=" samples", disable=hidden, leave=False))
+        running = (
+            run_on(settings.executor, tasks, bar.update) if settings.executor else run_here(tasks, threads, bar.update)
+        )
+        failures = 0
+        for task, summary in stack.enter_context(closing(running)):
+            owners[id(task)][1].shards[task.number] = summary
+            failures += len(summary.notes.skipped)
+            if failures >= _ENOUGH_FAILURES and settings.on_error == "fail":
+                break
+        _check([note for job in jobs for shard in job.summaries() for note in shard.notes.skipped], settings)
+        commits = [(job.commit, job.commit.prepare(job.summaries())) for job in jobs if job.commit]
+        for commit, manifest in commits:
+            commit.publish(manifest)
+
+
+class _Job:
+    """One split on its way to one dataset."""
+
+    def __init__(
+        self, store: Store, split: Split, exif: str | None, settings: Settings, kind: str, identity: object
+    ) -> None:
+        schema = Schema({name: settings.adjust(field) for name, field in Schema(split.schema).items()})
+        schema.check_complete()
+        self.store, self.split, self.settings = store, split, settings
+        self.encoder = Encoder(schema, settings.exif, exif, settings.max_side)
+        self.fingerprint = hashlib.sha256(ascii((identity, schema.specs(), len(split.items))).encode()).hexdigest()[:32]
+        self.metadata = {"conversion": {"converter": kind, "fingerprint": self.fingerprint}}
+        self.commit: Commit | None = None
+        self.shards: dict[int, Summary] = {}
+        self.status = "already done"
+        seen: set[str] = set()
+        for item in split.items:
+            if item.key in seen and not item.error:
+                item.error = InputError("another sample has this key.")
+            seen.add(item.key)
+
+    def known_failures(self) -> list[dict[str, Any]]:
+        return [as_note(blame(item.error, item)) for item in self.split.items if item.error]
+
+    def is_done(self) -> bool:
+        if self.settings.overwrite or MANIFEST not in self.store.names():
+            return False
+        if dataset.open(self.store).metadata.get("conversion") != self.metadata["conversion"]:
+            cause = "there is a dataset here already, made from another source or with other options."
+            raise ShardrecError(cause, file=self.store.url, hint="Choose another folder, or give --overwrite.")
+        return True
+
+    def begin(self, stack: ExitStack) -> list[Task]:
+        """The tasks that are left to do."""
+        mode = "overwrite" if self.settings.overwrite else "create"
+        self.commit = commit = Commit(self.store, self.encoder.schema, mode, self.metadata, self.fingerprint)
+        stack.callback(commit.close, resumable=True)
+        names, tasks = set(self.store.names()), []
+        for number, items in enumerate(runs(self.split.items, self.settings.shard_bytes, _SHARD_ITEMS)):
+            task = Task(
+                self.store, commit.origin, number, self.encoder, items, Counter() if number else self.split.oddities
+            )
+            if task.file.name in names and (summary := task.finished()):
+                self.shards[number] = summary
+            else:
+                tasks.append(task)
+        self.status = "resumed" if self.shards else "written"
+        return tasks
+
+    def summaries(self) -> list[Summary]:
+        return [self.shards[number] for number in sorted(self.shards)]
+
+    def preview(self) -> SplitReport:
+        """What the listing says, and whether its first few samples convert."""
+        items = self.split.items
+        outcomes = [encode(self.encoder, item)[0] for item in items[:_TRIED_IN_DRY_RUN] if not item.error]
+        skipped = self.known_failures() + [as_note(error) for error in outcomes if isinstance(error, ShardrecError)]
+        notes, size = Notes(skipped, dict(+self.split.oddities)), sum(item.weight for item in items)
+        return SplitReport(self.store.url, "listed", len(items) - len(skipped), size, self.encoder.schema, notes)
+
+    def report(self) -> SplitReport:
+        written = dataset.open(self.store)
+        return SplitReport(
+            self.store.url, self.status, len(written), written.stored_bytes, written.schema, written.notes
+        )

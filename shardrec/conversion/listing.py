@@ -1,0 +1,51 @@
+"""What a converter says about its source. docs/converters.md shows how to write one."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardrec.conversion.files import File
+from shardrec.encoder import Sizes
+from shardrec.errors import InputError
+
+
+@dataclass(slots=True)
+class Item:
+    """One sample, described without reading its pixels. It must be picklable, callables included.
+
+    An image or a mask may be a `File`, a `Picture` or anything that `Writer` takes, and so may `Bytes` be a `File`.
+    """
+
+    key: str
+    values: dict[str, Any] = field(default_factory=dict)
+    load: Callable[[], Mapping[str, Any]] | None = None  # More values, made on a worker.
+    annotate: Callable[[Sizes], Mapping[str, Any]] | None = None  # More, once the image's size is known.
+    declared: tuple[int, int] | None = None  # The (height, width) that its annotations claim.
+    file: File | str | None = None  # Where it is described, for errors that name no other file.
+    line: int | None = None
+    size: int = 0  # Bytes that `load` reads, to balance shards.
+    error: InputError | None = None  # Why it is known to be broken.
+
+    @property
+    def weight(self) -> int:
+        return self.size + sum(value.size for value in self.values.values() if isinstance(value, File))
+
+
+@dataclass
+class Split:
+    schema: Mapping[str, Any]
+    items: list[Item] = field(default_factory=list)
+    oddities: Counter[str] = field(default_factory=Counter)  # Counted in the closing report, by description.
+
+
+@dataclass
+class Listing:
+    splits: dict[str, Split]
+    messages: list[str] = field(default_factory=list)  # Printed with the closing report.
+    exif: str | None = None  # "apply" or "ignore", if the format says which way up annotations are drawn.
+
+
+def option(default: Any, help: str, choices: tuple[str, ...] | None = None) -> Any:
+    """A field of a converter's `Options`. Its type is bool, int, str, tuple[str, ...], or one of those or None."""
+    return field(default=default, metadata={"help": help, "choices": choices})
