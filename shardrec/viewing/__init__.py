@@ -1,0 +1,1 @@
+"""Pictures, cards and reports of datasets."""

@@ -1,0 +1,113 @@
+"""What a dataset holds, from its index alone."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shardrec import dataset, index
+from shardrec.cli import human_bytes
+from shardrec.dataset import Dataset
+from shardrec.errors import MissingFileError
+from shardrec.fields import Field, Keypoints, Mask, Raster
+from shardrec.format.table import Encoding
+from shardrec.storage import Location, open_store
+
+COLUMNS = "field", "type", "shape", "stored", "holds"
+_ENCODINGS = {
+    Encoding.FILE: "files",
+    Encoding.JPEG: "JPEG",
+    Encoding.RAW_TILES: "raw tiles",
+    Encoding.ZSTD_TILES: "zstd tiles",
+    Encoding.GRADIENT_TILES: "zstd tiles",
+}
+
+
+def open_splits(path: Location) -> dict[str, Dataset]:
+    """The datasets in the folders of `path`, by name. A path that is itself a dataset has the one name ""."""
+    store = open_store(path)
+    try:
+        return {"": dataset.open(store)}
+    except MissingFileError:
+        if not (names := index.splits(store)):
+            raise
+    return {name: dataset.open(store.child(name)) for name in names}
+
+
+@dataclass(frozen=True)
+class FieldSummary:
+    name: str
+    field: Field
+    present: int  # Samples that have a value.
+    absent: int
+    bytes: int
+    encodings: list[str]
+    smallest: list[int | None]  # Each side of a value at its least, or None where the index does not know it.
+    largest: list[int | None]
+    objects: int | None
+
+    def row(self) -> tuple[str, ...]:
+        """The text under each of `COLUMNS`."""
+        sides = zip(self.smallest, self.largest)
+        shape = ", ".join("N" if low is None else f"{low}" if low == high else f"{low}..{high}" for low, high in sides)
+        kind = f"{type(self.field).__name__} {self.field.dtype or ''}".strip()
+        stored = f"{human_bytes(self.bytes)} {', '.join(self.encodings)}".strip()
+        return self.name, kind, shape and f"({shape})", stored, ", ".join(self._contents())
+
+    def json(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "field"}
+
+    def _contents(self) -> list[str]:
+        field, parts = self.field, []
+        if self.objects is not None and field.of is None:
+            parts.append(counted(self.objects, "item"))
+        if field.names:
+            parts.append(counted(len(field.names), "point" if isinstance(field, Keypoints) else "class"))
+        if isinstance(field, Mask) and field.ignore is not None:
+            parts.append(f"ignore {field.ignore}")
+        if field.of is not None:
+            parts.append(f"for each of {field.of}")
+        if self.absent:
+            parts.append(f"absent from {self.absent:,}")
+        return parts
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith(('s', 'x')) else 's'}"
+
+
+def headline(ds: Dataset) -> str:
+    """The number of samples and, unless this is a view of some, the size on disk."""
+    if len(ds) != ds.catalog.rows:
+        return f"{counted(len(ds), 'sample')}, a view of {ds.catalog.rows:,}"
+    return f"{counted(len(ds), 'sample')}, {human_bytes(ds.stored_bytes)} in {counted(shard_count(ds), 'shard')}"
+
+
+def shard_count(ds: Dataset) -> int:
+    return sum(part_index.part.shards for _, part_index in ds.catalog.parts)
+
+
+def summarize(ds: Dataset) -> list[FieldSummary]:
+    return [_summarize(ds, name, field) for name, field in ds.schema.items()]
+
+
+def _summarize(ds: Dataset, name: str, field: Field) -> FieldSummary:
+    rows, encodings, objects = ds.selection.indexer, [], None
+    smallest, largest = list(field.dims), list(field.dims)
+    if field.in_shard:
+        cells = ds.catalog.cells(name)[rows]
+        present, size = cells["encoding"] > 0, int(cells["size"].sum(dtype=np.int64))
+        used = np.flatnonzero(np.bincount(cells["encoding"])).tolist()
+        encodings = list(dict.fromkeys(_ENCODINGS[encoding] for encoding in used if encoding in _ENCODINGS))
+    else:
+        column = ds.catalog.items(name)
+        present = column.counts[rows] >= 0
+        counts = column.counts[rows][present]
+        size = int(counts.sum(dtype=np.int64)) * np.dtype(field.item_type).itemsize
+        if field.per_object and len(counts):
+            objects, smallest[0], largest[0] = int(counts.sum(dtype=np.int64)), int(counts.min()), int(counts.max())
+    if isinstance(field, Raster) and present.any():
+        sides = ds.shapes(name)[present].T
+        smallest, largest = [int(side.min()) for side in sides], [int(side.max()) for side in sides]
+    found = int(present.sum())
+    return FieldSummary(name, field, found, len(ds) - found, size, encodings, smallest, largest, objects)
