@@ -1,6 +1,7 @@
 """Indexed shards for images of varying size, read at their true shapes in NumPy, tf.data and PyTorch."""
 
-from typing import Any
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from shardrec import transforms
 from shardrec.dataset import Dataset, concat, open
@@ -34,16 +35,31 @@ from shardrec.loader import Loader
 from shardrec.storage import Cache
 from shardrec.writer import Writer
 
+if TYPE_CHECKING:
+    from shardrec.conversion.driver import convert
+    from shardrec.exports import export
+    from shardrec.recovery import repair
+    from shardrec.verification import verify
+    from shardrec.viewing import show
+
 __all__ = [
     "Array", "Boxes", "Bytes", "Cache", "DamageError", "Dataset", "Field", "Image", "InputError", "InstanceMasks",
     "Json", "Keypoints", "Label", "Labels", "Loader", "MapError", "Mask", "MissingExtraError", "MissingFileError",
-    "NotFoundError", "Schema", "ShardrecError", "StorageError", "Text", "UsageError", "Writer", "concat",
-    "convert", "open", "transforms",
+    "NotFoundError", "Schema", "ShardrecError", "StorageError", "Text", "UsageError", "Writer", "concat", "convert",
+    "export", "open", "repair", "show", "transforms", "verify",
 ]  # fmt: skip
 
+# Loaded on first use, so that a training job does not wait for them.
+_HOMES = {
+    "convert": "conversion.driver",
+    "export": "exports",
+    "repair": "recovery",
+    "show": "viewing",
+    "verify": "verification",
+}
 
-def convert(kind: str, source: Any, out: Any, **options: Any) -> Any:
-    """Write each split of `source` (a path, a URL or a list of them) as the dataset `out/<split>`, and report."""
-    from shardrec.conversion import driver
 
-    return driver.convert(kind, source, out, **options)
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'shardrec' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"shardrec.{_HOMES[name]}"), name)

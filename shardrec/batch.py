@@ -9,6 +9,7 @@ import numpy as np
 from shardrec import draws
 from shardrec.collate import as_arrays, stack
 from shardrec.errors import DamageError, MapError, MissingFileError, ShardrecError, UsageError, located
+from shardrec.fields import Schema
 from shardrec.geometry import Geometry
 from shardrec.memory import allocate
 from shardrec.plan import Step
@@ -18,10 +19,18 @@ from shardrec.transforms import compose
 _MAP_STREAM, _FIRST_TRANSFORM_STREAM = 16, 17
 
 
-class Batch:
+class Batch(dict[str, Any]):
+    """A dict that also knows its `schema`, for class names and colours."""
+
+    schema: Schema
+
+
+class Assembly:
     """Once each of `pieces` has been `run`, in any order and on any threads, `result` holds the batch."""
 
-    def __init__(self, recipe: Recipe, epoch: int, step: Step, convert: Callable[[dict[str, Any]], Any]) -> None:
+    def __init__(
+        self, recipe: Recipe, epoch: int, step: Step, convert: Callable[[dict[str, Any]], dict[str, Any]]
+    ) -> None:
         self._recipe, self._reader, self._convert = recipe, recipe.reader, convert
         self._epoch, self._step, self._valid = epoch, step, step.valid.copy()
         self._rows = recipe.dataset.selection.rows(step.indices)
@@ -51,7 +60,8 @@ class Batch:
             for place in piece:
                 self._samples[place] = self._sample(place, names)
         if next(self._finished) == len(self.pieces):
-            self.result = self._convert(self._collate())
+            self.result = Batch(self._convert(self._collate()))
+            self.result.schema = self._reader.schema
 
     def _draw(self) -> Geometry:
         transforms = self._recipe.transforms

@@ -165,6 +165,17 @@ class Dataset(Sequence[Any]):
         self._field(name, InstanceMasks, "InstanceMasks")
         return self._with_blob(where, name, lambda blob: list(self._reader.codings[name].outlines(blob)))
 
+    def show(self, where: Any = None, **options: Any) -> Any:
+        """A picture of one sample or several, with their masks, boxes and names."""
+        from shardrec import viewing
+
+        return viewing.show_samples(self, where, **options)
+
+    def _repr_html_(self) -> str:
+        from shardrec import viewing
+
+        return viewing.card(self)
+
     def select(self, *names: str) -> "Dataset":
         """A view with only these fields. The others are never read."""
         return Dataset(self.catalog, self.selection, self.schema.select(name for name in names if name != "key"))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shardrec import ranks
-from shardrec.batch import Batch
+from shardrec.batch import Assembly
 from shardrec.collate import Padding
 from shardrec.dataset import Dataset
 from shardrec.errors import ShardrecError, UsageError
@@ -132,14 +132,14 @@ class Loader:
                 raise UsageError(f"this state is of another loader: {name} was {state.get(name)!r}, and is {value!r}.")
         self._progress.resume(state["epoch"], state["step"])
 
-    def _convert(self, batch: dict[str, Any]) -> Any:
+    def _convert(self, batch: dict[str, Any]) -> dict[str, Any]:
         """A subclass's last step, on the worker thread."""
         return batch
 
-    def _batch(self, epoch: int, step: Step) -> Batch:
-        return Batch(self.recipe, epoch, step, self._convert)
+    def _batch(self, epoch: int, step: Step) -> Assembly:
+        return Assembly(self.recipe, epoch, step, self._convert)
 
-    def _make(self, batch: Batch, threads: int = 1) -> Any:
+    def _make(self, batch: Assembly, threads: int = 1) -> Any:
         if threads > 1 and len(batch.pieces) > 1:
             (result,) = self._run([batch], min(threads, len(batch.pieces)))
             return result
@@ -148,8 +148,8 @@ class Loader:
         self.damaged |= batch.damaged
         return batch.result
 
-    def _run(self, batches: Iterable[Batch], threads: int) -> Any:
-        def run(task: tuple[Batch, range]) -> Batch | None:
+    def _run(self, batches: Iterable[Assembly], threads: int) -> Any:
+        def run(task: tuple[Assembly, range]) -> Assembly | None:
             batch, piece = task
             batch.run(piece)
             return batch if piece is batch.pieces[-1] else None
