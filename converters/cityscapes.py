@@ -83,9 +83,9 @@ def _split(name: str, files: dict[str, dict[str, File]], options: Options) -> Sp
     )
     kind = "gtCoarse" if coarse else "gtFine"
     labels, instances = files[f"{kind}_labelIds"], files[f"{kind}_instanceIds"]
-    if not any(files[f"{kind}_labelIds"] for kind in ("gtFine", "gtCoarse")):
-        hint = "Give the gtFine or gtCoarse folder or zip as another SOURCE."
-        raise InputError(f"there are no *_labelIds.png files for {name}.", file=images[0][1], hint=hint)
+    if not labels:  # One error for the whole split, and none if another is chosen.
+        cause, hint = f"there are no *_{kind}_labelIds.png files for {name}.", f"Give {kind} as another SOURCE."
+        return Split({"image": Image(3)}, error=InputError(cause, file=str(images[0][1]).rpartition("/")[0], hint=hint))
     schema = {
         "image": Image(3),
         "mask": Mask(_NAMES, ignore=255, ids=_IDS, colors=_COLORS),

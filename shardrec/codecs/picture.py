@@ -3,7 +3,7 @@
 import os
 import sys
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -27,8 +27,8 @@ class Picture:
         """From a path, the bytes of a file, an object with `read()`, a PIL image or an array. `ids` is for masks."""
         if isinstance(value, Picture):
             return value
-        if (pil := sys.modules.get("PIL.Image")) and isinstance(value, pil.Image):
-            return cls(imagefiles.from_pil(value, ids=ids).pixels)
+        if isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ())):  # Without importing Pillow.
+            return cls(imagefiles.from_pil(cast(Any, value), ids=ids).pixels)
         if isinstance(value, bytes | bytearray | memoryview):
             file, data = None, bytes(value)
         elif isinstance(value, str | os.PathLike):

@@ -102,7 +102,7 @@ def _divide(options: dict[str, Any], own_type: Any) -> tuple[Settings, Any]:
 def _describe(kind: str, module: Any, source: Source, options: Any) -> Listing:
     try:
         listing = module.describe(source, options)
-        if not any(split.items for split in listing.splits.values()):
+        if not any(split.items or split.error for split in listing.splits.values()):
             raise InputError(f"found no {kind} samples here.", file=source.label)
     except InputError as error:
         if (others := registry.fitting(source)) and kind not in others:
@@ -112,11 +112,14 @@ def _describe(kind: str, module: Any, source: Source, options: Any) -> Listing:
 
 
 def _chosen(listing: Listing, wanted: Sequence[str]) -> dict[str, Split]:
-    splits = {name: split for name, split in listing.splits.items() if split.items}
+    splits = {name: split for name, split in listing.splits.items() if split.items or split.error}
     wanted = [wanted] if isinstance(wanted, str) else wanted or list(splits)
     for name in wanted:
         if name not in splits:
             raise UsageError(f"the source has no split {name!r}. It has: {', '.join(splits)}.")
+        if error := splits[name].error:
+            error.hint = f"{error.hint or ''} To leave {name} out, choose the others with --split.".lstrip()
+            raise error
         if not name.strip(".") or any(character in name for character in "/\\:") or not name.isprintable():
             raise InputError(f"the split name {name!r} cannot be a folder's name.")
     return {name: splits[name] for name in wanted}

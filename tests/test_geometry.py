@@ -1,0 +1,224 @@
+"""Fused geometry against the same steps done one by one with Pillow and NumPy."""
+
+import numpy as np
+import pytest
+from builders import as_file, by_pillow, photo, regions, written
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image as PIL
+
+from shardrec import Array, Boxes, Image, InstanceMasks, Keypoints, Labels, Loader, Mask, UsageError
+from shardrec.transforms import (
+    CenterCrop,
+    RandomCrop,
+    RandomFlip,
+    RandomResizedCrop,
+    RandomScale,
+    Resize,
+    ResizeShortest,
+    boxes_to_source,
+    mask_to_source,
+)
+
+SCHEMA = {
+    "image": Image(),
+    "mask": Mask(ignore=255),
+    "boxes": Boxes(),
+    "labels": Labels(),
+    "weights": Array("float32", (40,), of="boxes"),
+    "keypoints": Keypoints(["nose", "left", "right"], [("left", "right")]),
+    "masks": InstanceMasks(),
+}
+
+
+def scene(height, width, seed):
+    rng = np.random.default_rng(seed)
+    corners = np.sort(rng.uniform(-5, (width + 5, height + 5), (6, 2, 2)), axis=1)
+    points = np.dstack([rng.uniform(0, (width, height), (6, 3, 2)), rng.integers(1, 3, (6, 3))])
+    return {
+        "image": rng.integers(0, 256, (height, width, 3), np.uint8),
+        "mask": rng.choice(np.uint8([0, 10, 200]), (height, width)),
+        "boxes": np.float32(corners.reshape(6, 4)),
+        "labels": np.arange(6),
+        "weights": np.float32(rng.random((6, 40))),
+        "keypoints": np.float32(points),
+        "masks": np.stack([regions(height, width, 2, seed + i) for i in range(6)]),
+    }
+
+
+SCENES = [scene(150, 290, 0), scene(97, 61, 1), scene(9, 30, 2)]
+
+
+@pytest.fixture(scope="module")
+def ds(tmp_path_factory):
+    return written(tmp_path_factory.mktemp("ds"), SCHEMA, SCENES)
+
+
+def resized(s, height, width):
+    old_height, old_width = s["mask"].shape
+    # Whole numbers, so that a pixel centre that falls on an edge is not left to rounding.
+    rows = (2 * np.arange(height) + 1) * old_height // (2 * height)
+    columns = (2 * np.arange(width) + 1) * old_width // (2 * width)
+    x, y = width / old_width, height / old_height
+    return s | {
+        "image": np.asarray(PIL.fromarray(s["image"]).resize((width, height), PIL.BILINEAR)),
+        "mask": s["mask"][rows][:, columns],
+        "masks": s["masks"][:, rows][:, :, columns],
+        "boxes": s["boxes"] * (x, y, x, y),
+        "keypoints": s["keypoints"] * (x, y, 1),
+    }
+
+
+def cropped(s, top, left, height, width):
+    rows, columns = slice(top, top + height), slice(left, left + width)
+    inner = s["mask"][rows, columns].shape
+    pad = (0, height - inner[0]), (0, width - inner[1])
+    boxes = np.clip(s["boxes"] - (left, top, left, top), 0, inner[::-1] * 2)
+    points = s["keypoints"] - (left, top, 0)
+    points[((points[..., :2] < 0) | (points[..., :2] > inner[::-1])).any(axis=-1)] = 0
+    keep = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+    objects = {"boxes": boxes, "keypoints": points, "masks": np.pad(s["masks"][:, rows, columns], ((0, 0), *pad))}
+    return {name: (s | objects)[name][keep] for name in ("boxes", "labels", "weights", "keypoints", "masks")} | {
+        "image": np.pad(s["image"][rows, columns], (*pad, (0, 0))),
+        "mask": np.pad(s["mask"][rows, columns], pad, constant_values=255),
+    }
+
+
+def flipped(s, vertical):
+    axis, size = (0, s["mask"].shape[0]) if vertical else (1, s["mask"].shape[1])
+    boxes, points = s["boxes"].copy(), s["keypoints"][:, [0, 2, 1]].copy()
+    boxes[:, 1 - axis :: 2] = size - boxes[:, 1 - axis :: 2][:, ::-1]
+    points[..., 1 - axis] = size - points[..., 1 - axis]
+    pixels = {
+        "image": np.flip(s["image"], axis),
+        "mask": np.flip(s["mask"], axis),
+        "masks": np.flip(s["masks"], axis + 1),
+    }
+    return s | pixels | {"boxes": boxes, "keypoints": points}
+
+
+def by_hand(s, transforms):
+    s = cropped(s, 0, 0, *s["mask"].shape)
+    for t in transforms:
+        height, width = s["mask"].shape
+        if isinstance(t, Resize):
+            s = resized(s, t.height, t.width)
+        elif isinstance(t, CenterCrop):
+            s = cropped(s, max(height - t.height, 0) // 2, max(width - t.width, 0) // 2, t.height, t.width)
+        else:
+            s = flipped(s, vertical=t.vertical == 1)
+    return s
+
+
+def assert_agrees(batch, expected):
+    got = {name: batch[name][0] for name in SCHEMA}
+    assert got["image"].shape == expected["image"].shape
+    assert np.abs(got["image"].astype(int) - expected["image"]).max() <= 1
+    for name in "mask", "masks", "labels", "weights":
+        np.testing.assert_array_equal(got[name], expected[name], name)
+    np.testing.assert_allclose(got["boxes"], expected["boxes"], atol=1e-3)
+    points = expected["keypoints"] * (expected["keypoints"][..., 2:] > 0)
+    np.testing.assert_allclose(got["keypoints"], points, atol=1e-3)
+
+
+SIDE = st.integers(1, 200)
+FLIPS = st.sampled_from([RandomFlip(1), RandomFlip(0, vertical=1)])
+
+
+@given(which=st.integers(0, 2), data=st.data())
+def test_flips_and_crops_round_one_resize_agree_with_the_steps(ds, which, data):
+    height, width = SCENES[which]["mask"].shape
+    inside = st.builds(CenterCrop, st.integers(1, height), st.integers(1, width))
+    transforms = [
+        *data.draw(st.lists(FLIPS, max_size=1)),
+        *data.draw(st.lists(inside, max_size=1)),
+        *data.draw(st.lists(st.builds(Resize, SIDE, SIDE), max_size=1)),
+        *data.draw(st.lists(FLIPS, max_size=1)),
+        data.draw(st.builds(CenterCrop, SIDE, SIDE)),
+        *data.draw(st.lists(FLIPS, max_size=2)),
+    ]
+    assert_agrees(Loader(ds, transform=transforms).load(0, which), by_hand(SCENES[which], transforms))
+
+
+@pytest.mark.parametrize("epoch", range(12))
+def test_random_scale_crop_and_flip_agree_with_the_steps(ds, epoch):
+    batch = Loader(ds, transform=[RandomScale(0.3, 2), RandomCrop(70, 100), RandomFlip()]).load(epoch, 0)
+    scale_x, scale_y, x, y = batch["source_mapping"][0]
+    expected = resized(by_hand(SCENES[0], []), round(150 / scale_y), round(290 / abs(scale_x)))
+    expected = cropped(expected, round(y / scale_y), round(x / abs(scale_x)) - 100 * (scale_x < 0), 70, 100)
+    assert_agrees(batch, flipped(expected, False) if scale_x < 0 else expected)
+
+
+@pytest.mark.parametrize("epoch", range(12))
+def test_random_resized_crop_agrees_with_the_steps(ds, epoch):
+    batch = Loader(ds, transform=RandomResizedCrop(48, 40, scale=(0.2, 0.5))).load(epoch, 0)
+    width, height, left, top = np.rint(batch["source_mapping"][0] * (40, 48, 1, 1)).astype(int)
+    assert 0.19 < height * width / (150 * 290) < 0.51
+    assert 0.74 < width / height < 1.35
+    assert_agrees(batch, resized(cropped(SCENES[0], top, left, height, width), 48, 40))
+
+
+def test_random_resized_crop_falls_back_to_the_centre(ds):
+    mapping = Loader(ds, transform=RandomResizedCrop(9, 12, scale=(0.9, 1))).load(0, 2)["source_mapping"]
+    assert mapping.tolist() == [[1, 1, 9, 0]]
+
+
+def test_random_crops_reach_every_position_and_flips_are_even(ds):
+    loader = Loader(ds[[2] * 600].select("mask"), 600, transform=[RandomCrop(7, 27), RandomFlip()])
+    scale, _, x, y = loader.load(0, 0)["source_mapping"].T
+    assert set(zip(y, x - 27 * (scale < 0))) == {(top, left) for top in range(3) for left in range(4)}
+    assert 250 < (scale < 0).sum() < 350
+
+
+def test_resize_shortest_keeps_the_ratio_within_max_size(ds):
+    batch = Loader(ds, 3, transform=ResizeShortest(60, max_size=150)).load(0, 0)
+    assert batch["mask_shape"].tolist() == [[60, 116], [95, 60], [45, 150]]
+
+
+def test_a_small_image_is_padded_and_its_shape_says_so(ds):
+    batch = Loader(ds, transform=RandomCrop(20, 40)).load(0, 2)
+    assert (batch["image"].shape, batch["image_shape"].tolist()) == ((1, 20, 40, 3), [[9, 30, 3]])
+    assert (batch["mask"] == 255).sum() == 20 * 40 - 9 * 30
+
+
+@pytest.mark.parametrize(("dtype", "channels"), [(np.uint8, 1), (np.uint8, 4), (np.uint16, 3), (np.float32, 6)])
+def test_every_depth_resizes_like_pillows_float_planes(tmp_path, dtype, channels):
+    pixels = photo(130, 170, channels, dtype=dtype)
+    ds = written(tmp_path, {"image": Image(dtype=dtype)}, [{"image": pixels}])
+    planes = [PIL.fromarray(np.float32(pixels[..., c])).resize((300, 37), PIL.BILINEAR) for c in range(channels)]
+    got = Loader(ds, transform=Resize(37, 300)).load(0, 0)["image"][0]
+    np.testing.assert_allclose(got, np.dstack(planes), atol=1e-5 if dtype == np.float32 else 0.52)
+
+
+@pytest.mark.parametrize("orientation", [1, 3, 6])
+@pytest.mark.parametrize("size", [(400, 640), (403, 645)])
+@pytest.mark.parametrize("factor", [1.5, 2.2, 4.1, 9])
+def test_a_jpeg_decoded_at_reduced_scale_stays_close_and_aligned(tmp_path, factor, size, orientation):
+    file = as_file(photo(*size), "JPEG", orientation, quality=95)
+    upright = np.rot90(by_pillow(file), {1: 0, 3: 2, 6: 3}[orientation])
+    height, width = (int(side / factor) for side in upright.shape[:2])
+    ds = written(tmp_path, {"image": Image()}, [{"image": file}])
+    got = Loader(ds, transform=[Resize(height, width), RandomFlip(1)]).load(0, 0)["image"][0]
+    error = np.abs(got[:, ::-1].astype(int) - PIL.fromarray(upright).resize((width, height), PIL.BILINEAR))
+    assert error.max() <= 1 if factor < 2 else error.mean() < 0.35 * factor
+
+
+def test_ground_truth_can_stay_at_full_size_and_predictions_map_back(ds):
+    transforms = [Resize(300, 580), RandomFlip(1), CenterCrop(200, 580)]
+    small, full = (Loader(ds, transform=transforms, full_size=names).load(0, 0) for names in ([], ["mask", "boxes"]))
+    for name in "mask", "boxes", "labels", "masks":
+        assert np.array_equal(full[name][0], SCENES[0][name])
+    assert np.array_equal(full["image"], small["image"])
+    mapping, size = full["source_mapping"][0], full["source_size"][0]
+    back = mask_to_source(small["mask"][0], mapping, size, fill=7)
+    assert np.array_equal(back[25:125], SCENES[0]["mask"][25:125])
+    assert (back[:25] == 7).all()
+    visible = np.clip(SCENES[0]["boxes"][small["labels"][0]], (0, 25, 0, 25), (290, 125, 290, 125))
+    np.testing.assert_allclose(boxes_to_source(small["boxes"][0], mapping), visible, atol=1e-3)
+
+
+def test_a_second_image_of_another_size_is_refused_unless_left_alone(tmp_path):
+    ds = written(tmp_path, {"image": Image(), "small": Image()}, [{"image": photo(40, 40), "small": photo(9, 9)}])
+    with pytest.raises(UsageError, match=r"field 'small'(?s:.*)full_size"):
+        Loader(ds, transform=RandomCrop(20, 20))
+    assert Loader(ds, transform=RandomCrop(20, 20), full_size=["small"]).load(0, 0)["small"].shape == (1, 9, 9, 3)

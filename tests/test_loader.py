@@ -1,0 +1,308 @@
+import json
+import pickle
+import threading
+from itertools import islice
+
+import numpy as np
+import pytest
+from builders import assert_same, photo, regions, written
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+import shardrec
+from shardrec import Boxes, DamageError, Image, Label, Labels, Loader, MapError, Mask, UsageError
+from shardrec.transforms import RandomCrop, RandomFlip, RandomScale
+
+SCHEMA = {
+    "image": Image(),
+    "mask": Mask(ignore=255),
+    "boxes": Boxes(),
+    "labels": Labels(),
+    "label": Label(),
+    "note": str,
+}
+AUGMENT = [RandomScale(0.7, 1.5), RandomCrop(24, 24), RandomFlip()]
+
+
+def sample(i):
+    size = 20 + i * 7 % 30, 20 + i * 11 % 40
+    objects = {"boxes": np.float32([[1, 2, 15, 18]] * (i % 4)).reshape(-1, 4), "labels": np.full(i % 4, i)}
+    return {
+        "key": f"s{i}",
+        "image": photo(*size, seed=i),
+        "mask": regions(*size, seed=i),
+        **objects,
+        "label": i,
+        "note": f"n{i}",
+    }
+
+
+@pytest.fixture(scope="module")
+def ds(tmp_path_factory):
+    return written(tmp_path_factory.mktemp("ds"), SCHEMA, map(sample, range(23)), shard_bytes=20_000)
+
+
+def order(loader):
+    return [i for batch in loader for i in batch["index"].tolist()]
+
+
+@pytest.mark.parametrize("options", [{}, {"map": lambda sample, rng: sample}])
+def test_a_batch_pads_at_the_bottom_and_right(ds, options):
+    batch = next(iter(Loader(ds, 4, **options)))
+    assert (batch["image"].shape, batch["boxes"].shape) == ((4, 41, 53, 3), (4, 3, 4))
+    assert (batch["key"], batch["note"][1], batch["label"].tolist()) == (["s0", "s1", "s2", "s3"], "n1", [0, 1, 2, 3])
+    for i in range(4):
+        for name, fill in {"image": 0, "mask": 255, "boxes": 0, "labels": -1}.items():
+            value = sample(i)[name]
+            padding = [(0, padded - own) for padded, own in zip(batch[name].shape[1:], value.shape)]
+            assert np.array_equal(batch[name][i], np.pad(value, padding, constant_values=fill))
+            assert tuple(batch[f"{name}_shape"][i]) == value.shape
+
+
+def test_lists_are_not_padded(ds):
+    batch = Loader(ds, 4, collate="list").load(0, 1)
+    for place in range(4):
+        assert_same({name: batch[name][place] for name in ["key", *SCHEMA]}, sample(4 + place))
+
+
+def test_options_fix_every_shape(ds):
+    for batch in Loader(ds, 4, tail="pad", pad_to=(50, 60), pad_multiple=32, max_objects=5):
+        assert [batch[name].shape for name in ("image", "mask", "boxes")] == [(4, 64, 64, 3), (4, 64, 64), (4, 5, 4)]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"collate": "list"}, {"map": lambda sample, rng: sample}, {"transform": AUGMENT}]
+)
+def test_filler_is_invalid_ignored_and_empty(ds, options):
+    batch = Loader(ds, 4, tail="pad", **options).load(0, 5)
+    assert (batch["valid"].tolist(), batch["index"].tolist()) == ([True, True, True, False], [20, 21, 22, -1])
+    assert (batch["mask"][3] == 255).all()
+    assert (batch["labels"][3] == -1).all()
+    assert (batch["label"][3], batch["boxes_shape"][3][0], batch["key"][3]) == (-1, 0, "")
+
+
+def test_not_annotated_differs_from_no_objects(tmp_path):
+    schema = {"image": Image(), "mask": Mask(ignore=9, optional=True), "boxes": Boxes(optional=True)}
+    ds = written(tmp_path, schema, [{"image": photo(8, 8)}, {"image": photo(5, 5), "mask": regions(5, 5), "boxes": []}])
+    for options in {}, {"map": lambda sample, rng: sample}:
+        batch = Loader(ds, 2, **options).load(0, 0)
+        assert batch["boxes_present"].tolist() == batch["mask_present"].tolist() == [False, True]
+        assert np.array_equal(batch["mask"][0], np.full((8, 8), 9))
+
+
+@pytest.mark.parametrize("codec", ["auto", "raw"])
+def test_tiny_images_batch_across_shards(tmp_path, codec):
+    images = np.random.default_rng(0).integers(0, 3, (300, 6, 5, 1), np.uint8)
+    ds = written(tmp_path, {"image": Image(codec=codec)}, ({"image": image} for image in images), shard_bytes=2000)
+    for batch in [*Loader(ds, 64, shuffle=True, tail="pad"), *Loader(ds, 7)]:
+        assert np.array_equal(batch["image"], images[batch["index"]] * batch["valid"][:, None, None, None])
+    assert np.array_equal([s["image"] for s in ds], images)
+
+
+PLANS = st.fixed_dictionaries(
+    {
+        "batch_size": st.integers(1, 6),
+        "world_size": st.integers(1, 4),
+        "shuffle": st.booleans(),
+        "tail": st.sampled_from(["short", "pad", "drop"]),
+        "buckets": st.sampled_from([None, 2, 4]),
+    }
+)
+
+
+@given(size=st.integers(1, 23), options=PLANS)
+def test_ranks_take_equal_steps_and_every_sample_once(ds, size, options):
+    together = options["batch_size"] * options["world_size"]
+    assume(options["tail"] != "drop" or size >= together)
+    loaders = [Loader(ds[:size].select("label"), rank=rank, **options) for rank in range(options["world_size"])]
+    batches = [list(loader) for loader in loaders]
+    steps = size // together if options["tail"] == "drop" else -(-size // together)
+    assert {len(own) for own in batches} == {len(loader) for loader in loaders} == {steps}
+    seen = [label for own in batches for batch in own for label in batch["label"][batch["valid"]].tolist()]
+    assert len(seen) == len(set(seen)) == min(size, steps * together)
+
+
+@given(options=PLANS, threads=st.integers(2, 5), seed=st.integers(0, 9))
+def test_batches_are_the_same_for_any_thread_count(ds, options, threads, seed):
+    assume(options["batch_size"] * options["world_size"] <= 23)
+    options |= {"rank": 0, "seed": seed, "transform": AUGMENT}
+    with pytest.MonkeyPatch.context() as patch:
+        alone = list(Loader(ds, threads=1, **options))
+        patch.setattr("shardrec.reader._TASK_VALUES", 1)  # So that threads share each batch.
+        for expected, got in zip(alone, Loader(ds, threads=threads, **options), strict=True):
+            assert_same(got, expected)
+
+
+@given(options=PLANS)
+def test_resume_from_every_step(ds, options):
+    assume(options["batch_size"] * options["world_size"] <= 23)
+
+    def make():
+        return Loader(ds.select("label"), rank=0, transform=AUGMENT, **options)
+
+    original = make()
+    run, states = [], [original.state_dict()]
+    for _ in range(2):
+        for batch in original:
+            run.append(batch)
+            states.append(json.loads(json.dumps(original.state_dict())))
+    for done, state in enumerate(states[:-1]):
+        resumed = make()
+        resumed.load_state_dict(state)
+        rest = list(resumed)
+        assert len(rest) == len(resumed) - done % len(resumed)
+        for got, expected in zip(rest, run[done:]):
+            assert_same(got, expected)
+
+
+def test_resume_on_more_ranks_gives_the_same_pixels_and_skips_reading(ds, monkeypatch):
+    one = Loader(ds, 6, shuffle=True, transform=AUGMENT)
+    batches = iter(one)
+    next(batches), next(batches)
+    state, expected = one.state_dict(), [image for batch in batches for image in batch["image"]]
+    read, real = [], shardrec.reader.Reader.sample
+    monkeypatch.setattr(shardrec.reader.Reader, "sample", lambda *a: read.append(a[1]) or real(*a))
+    ranks = [Loader(ds, 2, shuffle=True, transform=AUGMENT, rank=rank, world_size=3) for rank in range(3)]
+    for loader in ranks:
+        loader.load_state_dict(state)
+    got = [image for step in zip(*ranks) for batch in step for image in batch["image"][batch["valid"]]]
+    assert np.array_equal(got, expected)
+    assert len(read) == 23 - 12
+
+
+@pytest.mark.parametrize(
+    "change", [{"seed": 1}, {"batch_size": 5}, {"tail": "drop"}, {"transform": RandomFlip()}, {"buckets": 2}]
+)
+def test_state_of_another_loader_is_refused(ds, change):
+    state = Loader(ds, 4).state_dict()
+    with pytest.raises(UsageError, match=next(iter(change))):
+        Loader(ds, **{"batch_size": 4} | change).load_state_dict(state)
+    with pytest.raises(UsageError, match="dataset"):
+        Loader(ds[::-1], 4).load_state_dict(state)
+
+
+def test_a_pass_advances_the_epoch_and_a_peek_does_not(ds):
+    reference = Loader(ds, 4, shuffle=True)
+    epochs = [order(reference) for _ in range(3)]
+    assert len(set(map(tuple, epochs))) == 3
+    loader = Loader(ds, 4, shuffle=True)
+    next(iter(loader))
+    assert order(loader) == epochs[0]
+    list(islice(loader, 2))
+    assert order(loader) == epochs[2]
+    loader.set_epoch(1)
+    assert order(loader) == order(loader) == epochs[1]
+
+
+def test_set_epoch_keeps_a_loaded_state_of_that_epoch(ds):
+    first = Loader(ds, 4, shuffle=True)
+    first.set_epoch(3)
+    whole = order(first)
+    list(islice(first, 2))
+    second = pickle.loads(pickle.dumps(Loader(ds, 4, shuffle=True)))
+    second.load_state_dict(first.state_dict())
+    second.set_epoch(3)
+    assert (order(second), order(second)) == (whole[8:], whole)
+
+
+def test_a_pixel_budget_bounds_every_padded_batch(ds):
+    batches = list(Loader(ds, 16, max_pixels=12_000, pad_multiple=8, shuffle=True, transform=RandomScale(0.5, 1.2)))
+    assert max(batch["mask"].size for batch in batches) <= 12_000
+    assert sorted(order(batches)) == list(range(23))
+
+
+def test_weights_mix_datasets(ds):
+    mixed = shardrec.concat([ds[:20], ds[20:]]).select("label")
+    drawn = np.array(order(Loader(mixed, 10, weights=[1 / 20] * 20 + [1 / 3] * 3, epoch_size=120)))
+    assert ((drawn < 20).sum(), (drawn >= 20).sum()) == (60, 60)
+
+
+def test_map_runs_after_geometry_with_its_own_repeatable_draws(ds):
+    def jitter(sample, rng):
+        return {"image": sample["image"] / np.float32(255), "draw": rng.random(), "height": len(sample["mask"])}
+
+    loader = Loader(ds, 4, transform=AUGMENT, map=jitter)
+    batch = loader.load(0, 0)
+    assert np.array_equal(batch["image"], Loader(ds, 4, transform=AUGMENT).load(0, 0)["image"] / np.float32(255))
+    assert (batch["image"].dtype, batch["height"].tolist(), "mask" in batch) == (np.float32, [24] * 4, False)
+    assert_same(loader.load(0, 0), batch)
+    assert len({*batch["draw"], *loader.load(1, 0)["draw"]}) == 8
+
+
+def test_an_exception_in_map_names_the_key_and_leaves_no_thread(ds):
+    before = threading.active_count()
+    with pytest.raises(MapError, match=r"sample 's9'.*ZeroDivisionError") as caught:
+        list(Loader(ds, 2, map=lambda sample, rng: {"x": 1 / (int(sample["label"]) - 9)}))
+    assert isinstance(caught.value.__cause__, ZeroDivisionError)
+    assert threading.active_count() == before
+
+
+def test_break_leaves_no_thread(ds):
+    before = threading.active_count()
+    for _ in Loader(ds, 1, threads=4):
+        assert threading.active_count() > before
+        break
+    assert threading.active_count() == before
+
+
+@pytest.mark.parametrize("tiny", [True, False])
+def test_damage_raises_with_its_place_or_becomes_counted_filler(tmp_path, tiny):
+    images = [photo(8, 8, seed=i) if tiny else photo(70, 140, seed=i) for i in range(6)]
+    ds = written(
+        tmp_path, {"image": Image(codec="raw"), "label": Label()}, [{"image": im, "label": 1} for im in images]
+    )
+    (shard,) = tmp_path.glob("*.srec")
+    data = bytearray(shard.read_bytes())
+    data[data.index(images[4][1, :8].tobytes())] ^= 1
+    shard.write_bytes(data)
+    with pytest.raises(DamageError, match=rf"{shard.name}, sample '4', field 'image': checksum(?s:.*)shardrec repair"):
+        list(Loader(ds, 3))
+    loader = Loader(ds, 3, on_damage="fill")
+    batch = list(loader)[1]
+    assert (batch["valid"].tolist(), batch["label"].tolist(), list(loader.damaged)) == (
+        [True, False, True],
+        [1, -1, 1],
+        ["4"],
+    )
+    assert np.array_equal(batch["image"], [images[3], images[4] * 0, images[5]])
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"pad_to": (30, 30)}, "more than pad_to"),
+        ({"pad_to": (64, 64), "transform": RandomScale(1, 2)}, "more than pad_to"),
+        ({"max_objects": 2}, "3 objects"),
+        ({"transform": [lambda sample: sample]}, "map="),
+        ({"fill": {"mask": 300}}, "cannot hold"),
+        ({"rank": 2, "world_size": 2}, "rank 2"),
+        ({"full_size": ["labels"]}, "cannot stay at full size"),
+    ],
+)
+def test_what_would_go_wrong_later_is_refused_at_once(ds, options, cause):
+    with pytest.raises(UsageError, match=cause):
+        Loader(ds, 4, **options)
+
+
+def test_mixed_channels_are_refused(tmp_path):
+    ds = written(tmp_path, {"image": Image()}, [{"image": photo(9, 9, channels)} for channels in (3, 1)])
+    with pytest.raises(UsageError, match="from 1 to 3 channels"):
+        Loader(ds, 2)
+    assert [image.shape[2] for image in Loader(ds, 2, collate="list").load(0, 0)["image"]] == [3, 1]
+
+
+def test_a_mask_without_ignore_is_refused_exactly_when_it_needs_padding(tmp_path):
+    ds = written(tmp_path, {"mask": Mask()}, [{"mask": regions(*size)} for size in [(9, 9), (9, 12), (9, 9)]])
+    for options in {}, {"transform": RandomCrop(10, 5)}, {"transform": RandomCrop(5, 5), "tail": "pad"}:
+        with pytest.raises(UsageError, match=r"field 'mask'(?s:.*)fill="):
+            Loader(ds, 2, **options)
+    fine = Loader(ds, 1), Loader(ds[::2], 2), Loader(ds, 2, transform=RandomCrop(5, 5)), Loader(ds, 2, collate="list")
+    assert [len(list(loader)) for loader in fine] == [3, 1, 2, 2]
+    assert (Loader(ds, 2, fill={"mask": 77}).load(0, 0)["mask"][0, :, 9:] == 77).all()
+
+
+def test_several_processes_must_know_their_rank(ds, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(UsageError, match="WORLD_SIZE=2"):
+        Loader(ds, 4)
+    assert len(Loader(ds, 4, rank=1, world_size=2)) == 3

@@ -1,0 +1,50 @@
+import ast
+import configparser
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+# A module may import only what is in its own layer or an earlier one.
+LAYERS = [
+    "errors limits memory stopping threads window draws",
+    "format imagefiles",
+    "fields",
+    "codecs",
+    "storage",
+    "shards index catalog commit shard_writer encoder writer",
+    "reader selection classes dataset",
+    "plan",
+    "geometry transforms",
+    "ranks progress collate forecast recipe batch loader",
+    "tf torch",
+    "tfrecord conversion exports verification recovery viewing",
+    "cli __init__ __main__",
+]
+LAYER = {name: number for number, names in enumerate(LAYERS) for name in names.split()}
+
+
+def imported(path):
+    """What a file takes from shardrec as it loads."""
+    for node in ast.parse(path.read_text()).body:
+        if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "shardrec":
+            yield from node.module.split(".")[1:2] or (alias.name for alias in node.names)
+
+
+def test_imports_point_one_way():
+    for path in (ROOT / "shardrec").rglob("*.py"):
+        own = LAYER[path.relative_to(ROOT / "shardrec").parts[0].removesuffix(".py")]
+        assert [name for name in imported(path) if LAYER[name] > own] == [], path
+
+
+def test_every_package_is_installed():
+    config = configparser.ConfigParser()
+    config.read(ROOT / "setup.cfg")
+    found = {".".join(path.parent.relative_to(ROOT).parts) for path in (ROOT / "shardrec").rglob("__init__.py")}
+    assert set(config["options"]["packages"].split()) == found | {"shardrec_converters"}
+
+
+def test_importing_loads_nothing_heavy():
+    code = "import shardrec, sys; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"tensorflow", "torch", "numba", "fsspec", "dask", "PIL", "click", "pycocotools"} & set(modules)
