@@ -1,10 +1,13 @@
 """Ordered, bounded work on threads."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
+
+from shardrec.stopping import stop_when
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -15,19 +18,14 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def ahead(
-    function: Callable[[T], R],
-    items: Iterable[T],
-    threads: int,
-    depth: int = 0,
-    on_end: Callable[[], None] | None = None,
-) -> Generator[R, None, None]:
+def ahead(function: Callable[[T], R], items: Iterable[T], threads: int, depth: int = 0) -> Generator[R, None, None]:
     """Like `map`, with up to `depth` results (by default two a thread) computed ahead.
 
-    However the generator ends, work not yet started is dropped and every thread is joined.
-    `on_end` is called first, to tell long work to stop.
+    However the generator ends, waiting work is dropped, running work fails its next `check_stop`,
+    and every thread is joined.
     """
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="shardrec")
+    stop = threading.Event()
+    pool = ThreadPoolExecutor(threads, "shardrec", stop_when, (stop,))
     pending: deque[Future[R]] = deque()
     try:
         for item in items:
@@ -37,6 +35,5 @@ def ahead(
         while pending:
             yield pending.popleft().result()
     finally:
-        if on_end:
-            on_end()
+        stop.set()
         pool.shutdown(cancel_futures=True)

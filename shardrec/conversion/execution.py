@@ -1,6 +1,5 @@
 """Running a conversion's tasks on this machine's cores, or on an executor."""
 
-import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import as_completed
 from contextlib import ExitStack, closing
@@ -15,9 +14,8 @@ Results = Generator[tuple[Task, Summary], None, None]
 
 
 def run_here(tasks: Sequence[Task], threads: int, advance: Callable[[int], object]) -> Results:
-    stop = threading.Event()
     # Two shards at a time keep the cores busy while one of them waits for the disk.
-    with closing(ahead(lambda task: task.run(threads, advance, stop), tasks, 2, on_end=stop.set)) as summaries:
+    with closing(ahead(lambda task: task.run(threads, advance), tasks, 2)) as summaries:
         yield from zip(tasks, summaries)
 
 

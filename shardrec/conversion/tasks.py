@@ -1,6 +1,5 @@
 """Converting one shard's worth of items, here or on a cluster's worker."""
 
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -16,6 +15,7 @@ from shardrec.format.frames import FileId
 from shardrec.format.shard import Notes, Origin, Summary
 from shardrec.format.table import Stored
 from shardrec.shard_writer import ShardWriter, read_summary
+from shardrec.stopping import check_stop
 from shardrec.storage import Store
 from shardrec.threads import ahead
 
@@ -78,9 +78,7 @@ class Task:
         except ShardrecError:
             return None
 
-    def run(
-        self, threads: int = 1, advance: Callable[[int], object] | None = None, stop: threading.Event | None = None
-    ) -> Summary:
+    def run(self, threads: int = 1, advance: Callable[[int], object] | None = None) -> Summary:
         def encode_run(items: Sequence[Item]) -> list[Outcome]:
             return [encode(self.encoder, item) for item in items]
 
@@ -90,8 +88,7 @@ class Task:
             closing(ahead(encode_run, runs(self.items, 1 << 19, 64), threads)) as results,
         ):
             for outcomes in results:
-                if stop and stop.is_set():
-                    raise ShardrecError("the conversion was stopped.")
+                check_stop()
                 for record, odd in outcomes:
                     oddities.update(odd)
                     if isinstance(record, ShardrecError):
