@@ -14,7 +14,7 @@ from shardrec.format.table import Encoding
 from shardrec.storage import Location, open_store
 
 COLUMNS = "field", "type", "shape", "stored", "holds"
-_ENCODINGS = {
+_ENCODINGS: dict[int, str] = {
     Encoding.FILE: "files",
     Encoding.JPEG: "JPEG",
     Encoding.RAW_TILES: "raw tiles",

@@ -1,0 +1,60 @@
+"""shardrec show DATASET -o FILE"""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import click
+
+import shardrec
+from shardrec import viewing
+from shardrec.errors import StorageError, UsageError, printable
+
+_PICTURES = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
+
+
+@click.command("show")
+@click.argument("dataset")
+@click.option("-o", "--output", required=True, type=Path, metavar="FILE", help="A .png, .jpg, .webp or .html file.")
+@click.option("-n", "--count", type=click.IntRange(1, 1000), default=viewing.COUNT, show_default=True, help="Samples.")
+@click.option("--seed", type=int, help="Draws other random samples.")
+@click.option("--key", "keys", multiple=True, metavar="KEY", help="Draw this sample. May be repeated.")
+@click.option("--index", "positions", multiple=True, type=int, metavar="N", help="The same, by position.")
+@click.option("--containing", multiple=True, metavar="CLASS", help="Only samples with this class. May be repeated.")
+@click.option("--field", "fields", multiple=True, metavar="NAME", help="Draw only this field. May be repeated.")
+@click.option("--width", type=int, metavar="PIXELS", help=f"Of the sheet.  [default: {viewing.WIDTH}]")
+@click.option("--opacity", type=float, help="Of masks, from 0 to 1.  [default: 0.5]")
+@click.option("--band", "bands", multiple=True, type=int, metavar="N", help="Once for grey, or for red, green, blue.")
+@click.option("--names/--no-names", default=None, help="Whether boxes carry their class's name.")
+def command(dataset: str, output: Path, count: int, **options: Any) -> None:
+    """Draw a contact sheet, or write a report.
+
+    A picture shows chosen or random samples with their annotations. An .html file is a report with a gallery, charts
+    and findings; given a folder of splits, it covers them all.
+    """
+    options = {name: value for name, value in options.items() if value not in (None, ())}
+    suffix = output.suffix.lower()
+    if suffix in (".html", ".htm"):
+        if options:
+            raise UsageError("a report takes only --count. The other options are for a picture.")
+        data = viewing.report(dataset, count).encode()
+    elif suffix in _PICTURES:
+        file = io.BytesIO()
+        _sheet(shardrec.open(dataset), count=count, **options).save(file, _PICTURES[suffix], quality=90)
+        data = file.getvalue()
+    else:
+        raise UsageError(f"the name must end in {', '.join(_PICTURES)} or .html.", file=output)
+    try:
+        output.write_bytes(data)
+    except OSError as error:
+        raise StorageError(f"{error.strerror}.", file=output) from None
+    click.echo(printable(output))
+
+
+def _sheet(ds: shardrec.Dataset, keys: Any = (), positions: Any = (), containing: Any = (), **options: Any) -> Any:
+    if containing:
+        if keys or positions:
+            raise UsageError("--containing picks samples itself, so it cannot go with --key or --index.")
+        numbered = not ds.class_counts().field.names
+        ds = ds.containing(*(int(name) if numbered and name.isdecimal() else name for name in containing))
+    return viewing.show_samples(ds, [*keys, *ds.keys()[list(positions)]] or None, **options)

@@ -1,0 +1,127 @@
+"""What deserves a look before training, found in the index."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from shardrec.classes import class_fields
+from shardrec.conversion.report import describe_skipped
+from shardrec.dataset import Dataset
+from shardrec.fields import Boxes, Mask
+from shardrec.viewing.summary import counted
+
+Places: TypeAlias = Sequence[tuple[str, int]]  # Samples, as their split and their position in it.
+
+_EXAMPLES = 100
+# How much is read to compare images. A read counts as at least so many bytes, more where it waits on a network.
+_COMPARED_BYTES, _LOCAL_READ, _REMOTE_READ = 1 << 30, 32 << 10, 8 << 20
+
+
+@dataclass(frozen=True)
+class Finding:
+    split: str  # Empty if it concerns several, or there is only one.
+    text: str
+    count: int
+    examples: list[str]  # The first of them.
+
+    @classmethod
+    def of(cls, split: str, text: str, count: int, examples: Iterable[str] = ()) -> "Finding":
+        return cls(split, text, count, list(islice(examples, _EXAMPLES)))
+
+
+def find(splits: Mapping[str, Dataset]) -> list[Finding]:
+    found = list(_identical_images(splits))
+    for split, ds in splits.items():
+        found += [*_classes(split, ds), *_boxes(split, ds), *_conversion(split, ds)]
+    return [finding for finding in found if finding.count]
+
+
+def _samples(split: str, ds: Dataset, positions: np.ndarray, text: str) -> Finding:
+    return Finding.of(split, f"{counted(len(positions), 'sample')} {text}", len(positions), ds[positions].keys())
+
+
+def _classes(split: str, ds: Dataset) -> Iterator[Finding]:
+    for name in class_fields(ds.schema):
+        field, counts = ds.schema[name], ds.class_counts(name)
+        if field.names:
+            absent = [field.names[label] for label in np.flatnonzero(counts.totals()[: len(field.names)] == 0)]
+            yield Finding.of(split, f"{counted(len(absent), 'class')} absent from {name}", len(absent), absent)
+        if isinstance(field, Mask):
+            blank = ds.shapes(name)[:, 0] > 0
+            blank[counts.samples] = False
+            yield _samples(split, ds, np.flatnonzero(blank), f"in which all of {name} is ignored")
+
+
+def _boxes(split: str, ds: Dataset) -> Iterator[Finding]:
+    for name, field in ds.schema.items():
+        if isinstance(field, Boxes):
+            column = ds.column(name)
+            boxes, owners = column.items, column.owners()
+            empty = (boxes[:, 2:] <= boxes[:, :2]).any(axis=1)
+            yield _samples(split, ds, np.unique(owners[empty]), f"with an empty box in {name}")
+            yield _samples(split, ds, np.flatnonzero(column.counts == 0), f"without any {name}")
+
+
+def _conversion(split: str, ds: Dataset) -> Iterator[Finding]:
+    notes = ds.notes
+    text = f"{counted(len(notes.skipped), 'sample')} left out at conversion"
+    yield Finding.of(split, text, len(notes.skipped), map(describe_skipped, notes.skipped))
+    for text, count in notes.counts.items():
+        yield Finding.of(split, f"Noted when written: {text}: {count:,}", count)
+
+
+def _identical_images(splits: Mapping[str, Dataset]) -> Iterator[Finding]:
+    """Equal checksums are compared byte for byte as far as the budget goes: those across splits first, then pairs."""
+    kinds: dict[str, list[Places]] = defaultdict(list)
+    budget = _COMPARED_BYTES
+    for size, places in sorted(_equal_checksums(splits), key=lambda group: (not _across(group[1]), len(group[1]))):
+        cost = len(places) * max(size, _REMOTE_READ if splits[places[0][0]].catalog.in_flight else _LOCAL_READ)
+        if cost > budget:
+            kinds[f"images with equal checksums{_across(places)}, too many to compare byte for byte"].append(places)
+            continue
+        budget -= cost
+        for same in _equal_bytes(splits, places):
+            kinds[f"identical images{_across(same)}"].append(same)
+    for kind, groups in kinds.items():
+        text = f"{counted(len(groups), 'group')} of {kind} ({counted(sum(map(len, groups)), 'sample')})"
+        yield Finding.of("", text, len(groups), (_listed(splits, places) for places in groups))
+
+
+def _across(places: Places) -> str:
+    return " across splits" if places[0][0] != places[-1][0] else ""
+
+
+def _equal_checksums(splits: Mapping[str, Dataset]) -> Iterator[tuple[int, Places]]:
+    """Groups of samples whose images agree in checksum, stored size and shape, each with that size."""
+    names, tables = list(splits), [np.empty((0, 7), np.int64)]
+    for number, ds in enumerate(splits.values()):
+        if ds.schema.frame:
+            cells = ds.catalog.cells(ds.schema.frame)[ds.selection.indexer]
+            columns = [cells[name] for name in ("size", "crc", "height", "width", "channels")]
+            table = np.stack([*columns, np.full(len(ds), number), np.arange(len(ds))], axis=1, dtype=np.int64)
+            tables.append(table[cells["encoding"] > 0])
+    table = np.concatenate(tables)
+    table = table[np.lexsort(table.T[:5])]
+    starts = np.flatnonzero(np.diff(table[:, :5], axis=0, prepend=-1, append=-1).any(axis=1))
+    for group in np.flatnonzero(np.diff(starts) > 1):
+        rows = table[starts[group] : starts[group + 1]].tolist()
+        yield rows[0][0], [(names[number], position) for *_, number, position in rows]
+
+
+def _equal_bytes(splits: Mapping[str, Dataset], places: Places) -> list[Places]:
+    groups = defaultdict(list)
+    for split, position in places:
+        ds = splits[split]
+        blob: Any = ds.catalog.blob(ds.schema.frame or "", ds.selection.row(position))
+        groups[bytes(blob.read())].append((split, position))
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _listed(splits: Mapping[str, Dataset], places: Places) -> str:
+    shown = [*places[:5], *places[5:][-1:]]  # The last is from another split, if any is.
+    keys = [f"{split}{split and ': '}{splits[split].keys()[position]}" for split, position in shown]
+    return " = ".join(keys) + (f" and {len(places) - len(shown):,} more" if len(places) > len(shown) else "")

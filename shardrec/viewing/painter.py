@@ -1,0 +1,211 @@
+"""One scene as a picture: its image, then masks, boxes, keypoints and names."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image as Pillow
+from PIL import ImageDraw
+
+from shardrec.errors import UsageError
+from shardrec.fields import Boxes, Image, InstanceMasks, Keypoints, Label, Labels, Mask
+from shardrec.viewing.colors import Color, class_color, class_name, ink_on, numbered, visible
+from shardrec.viewing.lettering import LINE, Lettering
+from shardrec.viewing.scenes import Scene
+
+_BLANK, _BLACK, _WHITE = (226, 229, 234), (0, 0, 0), (255, 255, 255)
+_SIDES = (0, 229, 255), (255, 140, 0)  # Of the first and second point of each flip pair.
+_SMALL_BOX = 20  # Pixels. A name or a thick line would hide a box smaller than this.
+_MOST_IDS = 40  # A mask with more unnamed values than this numbers things, so a legend would say nothing.
+
+
+@dataclass(frozen=True)
+class Style:
+    opacity: float = 0.5
+    names: bool = True
+    bands: Sequence[int] | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.opacity <= 1:
+            raise UsageError(f"opacity must be from 0 to 1, not {self.opacity}.")
+
+
+class Entry(NamedTuple):
+    """A line of a legend. They sort by what they mark, then by label."""
+
+    mark: str  # "area", "box", "point" or "stripes".
+    label: int
+    name: str
+    color: Color
+
+
+class Panel(NamedTuple):
+    picture: Pillow.Image
+    title: str
+    detail: str
+    legend: set[Entry]
+
+
+def paint(scene: Scene, size: tuple[int, int], style: Style) -> Panel:
+    """The scene at this (height, width)."""
+    return _Painter(scene, size, style).panel()
+
+
+class _Painter:
+    def __init__(self, scene: Scene, size: tuple[int, int], style: Style) -> None:
+        self.scene, self.size, self.style = scene, size, style
+        self.legend: set[Entry] = set()
+        self.has_image = scene.frame is not None and isinstance(scene.fields[scene.frame], Image)
+        own = scene.values[scene.frame].shape[:2] if scene.frame else size
+        self.scale = np.divide(size, own)[::-1]  # Of x and y.
+
+    def panel(self) -> Panel:
+        scene = self.scene
+        pixels, note = self._image()
+        if mask := scene.first(Mask):
+            self._mask(pixels, scene.values[mask], scene.fields[mask])
+        owners = [name for name in scene.values if isinstance(scene.fields[name], Boxes)]
+        # Rows may belong to no boxes, or to boxes that are not drawn.
+        owners += list(dict.fromkeys(f.of for f in scene.fields.values() if f.per_object and f.of not in owners))
+        for owner in owners:
+            self._object_masks(pixels, owner)
+        picture = Pillow.fromarray(pixels)
+        pen, tags = ImageDraw.Draw(picture), []
+        for place, owner in enumerate(owners):
+            tags += self._boxes(pen, owner, place if len(owners) > 1 and place else None)
+        self._names(pen, tags if self.style.names else [])
+        for name, value in scene.values.items():
+            if isinstance(scene.fields[name], Keypoints):
+                self._keypoints(pen, value, scene.fields[name])
+        size = "{}x{}".format(*scene.size) if scene.frame else "no image"
+        return Panel(picture, scene.title, "  ".join(filter(None, [*self._labels(), size, note])), self.legend)
+
+    def _image(self) -> tuple[np.ndarray, str]:
+        if not self.has_image:
+            return np.full((*self.size, 3), _BLANK, np.uint8), ""
+        name = self.scene.frame or ""
+        pixels, note = visible(self.scene.values[name], self.style.bands, self.scene.fields[name].dtype == "uint8")
+        method = Pillow.Resampling.NEAREST if self.scale.min() >= 2 else Pillow.Resampling.BICUBIC
+        return np.array(Pillow.fromarray(pixels).resize(self.size[::-1], method, reducing_gap=2)), note
+
+    def _fitted(self, ids: np.ndarray) -> np.ndarray:
+        """By nearest pixel."""
+        rows, columns = ((np.arange(new) * 2 + 1) * old // (2 * new) for old, new in zip(ids.shape, self.size))
+        return ids[rows][:, columns]
+
+    def _mask(self, pixels: np.ndarray, mask: np.ndarray, field: Any) -> None:
+        ids = self._fitted(mask).astype(np.int64)
+        present, places = np.unique(ids, return_inverse=True)
+        entries = [Entry("area", id, class_name(field, id), class_color(field, id)) for id in present.tolist()]
+        shown = [entry.label != field.ignore and not _is_background(entry, field) for entry in entries]
+        places = places.reshape(ids.shape)
+        where, colors = np.array(shown)[places], np.array([entry.color for entry in entries], np.uint8)[places]
+        self._tint(pixels, where, colors[where], _edges(ids)[where])
+        if field.names or (len(entries) <= _MOST_IDS and field.item_type is not None):
+            self.legend.update(entry for entry, keep in zip(entries, shown) if keep)
+        if field.ignore in present:
+            self._tint(pixels, ids == field.ignore, stripes(*self.size)[ids == field.ignore], False)
+            self.legend.add(Entry("stripes", 0, "ignored", _BLACK))
+
+    def _tint(self, pixels: np.ndarray, where: np.ndarray, colors: Any, edges: Any) -> None:
+        """Edges are stronger, since that is where a misaligned mask shows."""
+        opacity = self.style.opacity if self.has_image else 1.0
+        share = np.where(edges, min(1.8 * opacity, 1), opacity).astype(np.float32)[..., None]
+        pixels[where] = pixels[where] * (1 - share) + np.asarray(colors) * share + 0.5
+
+    def _classes(self, owner: str | None, mark: str, count: int) -> list[Entry] | None:
+        """The class of each object, if they have any."""
+        if owner is None or (name := self.scene.first(Labels, owner)) is None:
+            return None
+        field, labels = self.scene.fields[name], self.scene.values[name].astype(np.int64).tolist()
+        if len(labels) != count:
+            raise UsageError(f"there are {len(labels)} labels for {count} objects.", key=self.scene.title, field=name)
+        return [Entry(mark, label, class_name(field, label), class_color(field, label)) for label in labels]
+
+    def _object_masks(self, pixels: np.ndarray, owner: str | None) -> None:
+        if (name := self.scene.first(InstanceMasks, owner)) is None:
+            return
+        masks = self.scene.values[name]
+        classes = self._classes(owner, "area", len(masks))
+        for i, mask in enumerate(masks):
+            if (where := self._fitted(mask) > 0.5).any():
+                self._tint(pixels, where, classes[i].color if classes else numbered(i), _edges(where)[where])
+        if owner not in self.scene.values:
+            self.legend.update(classes or ())
+
+    def _boxes(self, pen: ImageDraw.ImageDraw, owner: str, place: int | None) -> list[tuple[list[int], Entry]]:
+        """Returns the boxes that have a class."""
+        if owner not in self.scene.values:
+            return []
+        corners = np.sort(np.nan_to_num(self.scene.values[owner].reshape(-1, 2, 2)) * self.scale, axis=1)
+        corners = np.rint(corners - [[0], [1]]).clip(0, np.subtract(self.size[::-1], 1)).astype(np.int64)
+        boxes = np.maximum.accumulate(corners, axis=1).reshape(-1, 4).tolist()
+        classes = self._classes(owner, "box", len(boxes))
+        entries = classes or [Entry("box", -1, owner, numbered(place or 0))] * len(boxes)
+        for box, entry in zip(boxes, entries):
+            pen.rectangle(box, outline=entry.color, width=1 if _side(box) < _SMALL_BOX else 2)
+        self.legend.update(entries)
+        return list(zip(boxes, classes or ()))
+
+    def _names(self, pen: ImageDraw.ImageDraw, tags: list[tuple[list[int], Entry]]) -> None:
+        """Largest boxes first. A name that has no free place is left to the legend."""
+        taken = np.zeros(self.size, bool)
+        height, width = self.size
+        for (left, top, right, bottom), entry in sorted(tags, key=lambda tag: -_side(tag[0])):
+            if _side([left, top, right, bottom]) < _SMALL_BOX:
+                break
+            text = Lettering.fit(entry.name, min(width - 6, 200))
+            wide = text.width + 6
+            x = max(min(left, width - wide), 0)
+            for y in top - LINE, top, bottom + 1 - LINE:
+                if 0 <= y <= height - LINE and not taken[y : y + LINE, x : x + wide].any():
+                    taken[max(y - 1, 0) : y + LINE + 1, max(x - 1, 0) : x + wide + 1] = True
+                    pen.rectangle((x, y, x + wide - 1, y + LINE - 1), entry.color)
+                    text.draw(pen, x + 3, y, ink_on(entry.color))
+                    break
+
+    def _keypoints(self, pen: ImageDraw.ImageDraw, objects: np.ndarray, field: Any) -> None:
+        """The two sides have a colour each, so that a wrong flip shows. Hidden points are rings."""
+        sides = {point: side for pair in field.flip_pairs for side, point in enumerate(pair)}
+        for points in objects:
+            shown = np.isfinite(points).all(axis=1) & (points[:, 2:] > 0).all(axis=1)
+            centres = points[shown, :2] * self.scale
+            radius = 3 if len(centres) and np.ptp(centres, axis=0).max() > 60 else 2
+            for number, (x, y) in zip(np.flatnonzero(shown).tolist(), centres.clip(-9, 1e5).tolist()):
+                color = _SIDES[sides[number]] if number in sides else _WHITE
+                fill, outline = (_BLACK, color) if (points[number, 2:] == 1).any() else (color, _BLACK)
+                pen.ellipse((x - radius - 0.5, y - radius - 0.5, x + radius, y + radius), fill, outline)
+                if number in sides:
+                    name = field.names[field.flip_pairs[0][sides[number]]]
+                    self.legend.add(Entry("point", sides[number], f"side of {name}", color))
+
+    def _labels(self) -> list[str]:
+        """Of the whole sample."""
+        return [
+            ", ".join(class_name(field, int(label)) for label in value.ravel()[:20])
+            for name, value in self.scene.values.items()
+            if isinstance(field := self.scene.fields[name], Label) and field.of is None
+        ]
+
+
+def stripes(height: int, width: int) -> np.ndarray:
+    """How ignored pixels look: no class has this pattern."""
+    light = np.add.outer(np.arange(height), np.arange(width)) % 6 < 2
+    return np.where(light[:, :, None], _WHITE, _BLACK).astype(np.uint8)
+
+
+def _is_background(entry: Entry, field: Any) -> bool:
+    """Left clear, unless the dataset gives it a colour."""
+    return not field.colors and entry.name.strip("_").lower() in (("background",) if field.names else ("0",))
+
+
+def _edges(ids: np.ndarray) -> np.ndarray:
+    padded = np.pad(ids, 1, "edge")
+    return (
+        (ids != padded[:-2, 1:-1]) | (ids != padded[2:, 1:-1]) | (ids != padded[1:-1, :-2]) | (ids != padded[1:-1, 2:])
+    )
+
+
+def _side(box: Sequence[int]) -> int:
+    return min(box[2] - box[0], box[3] - box[1])

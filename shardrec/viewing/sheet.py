@@ -1,0 +1,117 @@
+"""A contact sheet: pictures in rows at their true aspect ratios, with captions and one legend."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image as Pillow
+from PIL import ImageDraw
+
+from shardrec.viewing.lettering import LINE, Lettering
+from shardrec.viewing.painter import Entry, Panel, Style, paint, stripes
+from shardrec.viewing.scenes import Scene
+
+_PAPER, _INK, _FAINT = (255, 255, 255), (28, 32, 38), (98, 106, 118)
+_GAP, _CAPTION, _SWATCH = 10, 2 * LINE + 4, 12
+_LEAST_HEIGHT, _TINY_SHOWN_AT = 110, 224
+_ASPECTS = 0.45, 6  # A more extreme image gets a cell of this width / height, to leave room for its caption.
+_MOST_ENTRIES = 80
+
+
+class Cell(NamedTuple):
+    left: int
+    top: int
+    height: int
+    width: int
+    picture: tuple[int, int]  # (height, width), inside the cell.
+
+
+def arrange(sizes: Any, width: int) -> list[Cell]:
+    """Rows that each fill `width`, unless that would make pictures too tall or enlarge them needlessly."""
+    sizes = np.maximum(sizes, 1)
+    aspects = (sizes[:, 1] / sizes[:, 0]).clip(*_ASPECTS)
+    room = width - 2 * _GAP
+    tallest = min(0.6 * width, max(sizes[:, 0].max(), _TINY_SHOWN_AT if len(sizes) < 5 else _LEAST_HEIGHT))
+    rows = _rows(aspects, room, min(max(room * np.sqrt(0.6 / aspects.sum()), _LEAST_HEIGHT), tallest))
+    heights = [min((room - _GAP * (len(row) - 1)) / aspects[row].sum(), tallest) for row in rows]
+    if np.ptp(aspects) == 0:
+        heights = [heights[0]] * len(rows)
+    cells, top = [], _GAP
+    for row, exact in zip(rows, heights):
+        height, ends = max(int(exact), 1), np.rint(np.cumsum([0, *aspects[row]]) * exact).astype(int).tolist()
+        for place, (size, start, end) in enumerate(zip(sizes[row], ends, ends[1:])):
+            picture = height, max(end - start, 1)
+            if not _ASPECTS[0] <= size[1] / size[0] <= _ASPECTS[1]:
+                picture = fitted(size, *picture)
+            cells.append(Cell(start + _GAP * (place + 1), top, height, end - start, picture))
+        top += height + _CAPTION + _GAP
+    return cells
+
+
+def fitted(size: Sequence[int], height: int, width: int) -> tuple[int, int]:
+    """The largest size of the same shape within these bounds."""
+    own_height, own_width = max(size[0], 1), max(size[1], 1)
+    scale = min(height / own_height, width / own_width)
+    return max(round(own_height * scale), 1), max(round(own_width * scale), 1)
+
+
+def _rows(aspects: np.ndarray, room: int, height: float) -> list[np.ndarray]:
+    """Positions, in rows of about equal length. Pictures of one shape make a grid."""
+    lengths = aspects * height + _GAP
+    count = int(np.clip(round(lengths.sum() / room), 1, len(aspects)))
+    if np.ptp(aspects) == 0:
+        numbers = np.arange(len(aspects)) // -(-len(aspects) // count)
+    else:
+        numbers = ((np.cumsum(lengths) - lengths / 2) * count / lengths.sum()).astype(int)
+    return [np.flatnonzero(numbers == number) for number in np.unique(numbers)]
+
+
+def compose(scenes: Sequence[Scene], width: int, style: Style) -> Pillow.Image:
+    """A sheet that is at most `width` pixels wide."""
+    cells = arrange([scene.size for scene in scenes], width)
+    panels = [paint(scene, cell.picture, style) for scene, cell in zip(scenes, cells)]
+    bottom = cells[-1].top + cells[-1].height + _CAPTION + _GAP
+    width = min(max(*(cell.left + cell.width + _GAP for cell in cells), 320), width)
+    places = _flow(legend(panels), width, bottom)
+    sheet = Pillow.new("RGB", (width, places[-1][1] + LINE + _GAP if places else bottom), _PAPER)
+    pen = ImageDraw.Draw(sheet)
+    for panel, cell in zip(panels, cells):
+        sheet.paste(panel.picture, (cell.left, cell.top + cell.height - panel.picture.height))
+        room = cell.width if len(cells) > 1 else width - 2 * _GAP
+        lines = [(text, color) for text, color in ((panel.title, _INK), (panel.detail, _FAINT)) if text]
+        for number, (text, color) in enumerate(lines):
+            Lettering.fit(text, room).draw(pen, cell.left, cell.top + cell.height + 3 + number * LINE, color)
+    for left, top, entry, lettering in places:
+        _swatch(sheet, left, top + (LINE - _SWATCH) // 2, entry)
+        lettering.draw(pen, left + _SWATCH + 5, top, _INK)
+    return sheet
+
+
+def legend(panels: Iterable[Panel]) -> list[Entry]:
+    entries = sorted({entry for panel in panels for entry in panel.legend})
+    if len(entries) <= _MOST_ENTRIES:
+        return entries
+    return [*entries[:_MOST_ENTRIES], Entry("", 0, f"and {len(entries) - _MOST_ENTRIES:,} more", _PAPER)]
+
+
+def _flow(entries: Sequence[Entry], width: int, top: int) -> list[tuple[int, int, Entry, Lettering]]:
+    """Where each entry starts, wrapping like words."""
+    places, left = [], _GAP
+    for entry in entries:
+        lettering = Lettering.fit(entry.name, min(width - 2 * _GAP - _SWATCH - 5, 320))
+        length = _SWATCH + 5 + lettering.width
+        if left + length > width - _GAP and left > _GAP:
+            left, top = _GAP, top + LINE + 2
+        places.append((left, top, entry, lettering))
+        left += length + 14
+    return places
+
+
+def _swatch(sheet: Pillow.Image, left: int, top: int, entry: Entry) -> None:
+    pen, square = ImageDraw.Draw(sheet), (left, top, left + _SWATCH - 1, top + _SWATCH - 1)
+    if entry.mark == "stripes":
+        sheet.paste(Pillow.fromarray(stripes(_SWATCH, _SWATCH)), (left, top))
+    elif entry.mark == "point":
+        pen.ellipse(square, entry.color, _INK)
+    else:
+        pen.rectangle(square, entry.color if entry.mark == "area" else None, entry.color, 3)
