@@ -1,5 +1,6 @@
 """What converters share about image files."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,7 +12,7 @@ from shardrec.conversion import File, Picture
 SUFFIXES = frozenset(
     ".avif .bmp .gif .heic .jfif .jp2 .jpe .jpeg .jpg .jxl .mpo .pbm .pgm .png .pnm .ppm .tif .tiff .webp".split()  # noqa: SIM905
 )
-_MOST_TRIED, _MOST_BYTES = 256, 32 << 20
+_ENOUGH, _MOST_TRIED, _MOST_BYTES = 8, 256, 32 << 20
 
 
 def is_image(file: File) -> bool:
@@ -21,15 +22,16 @@ def is_image(file: File) -> bool:
 def image_field(images: Sequence[Any]) -> Image:
     """The field for these files, judged from a spread of them.
 
-    Where there is RGB, all are read as RGB; otherwise each keeps its channels. One of another depth is an error later.
+    Where there is RGB, all are read as RGB; otherwise each keeps its channels. The depth is the commonest, and an image
+    of another is an error later.
     """
-    dtype, read = None, 0
+    dtypes: Counter[str] = Counter()
+    channels, read = None, 0
     for image in images[:: max(len(images) // _MOST_TRIED, 1)]:
         with suppress(InputError):
             pixels = Picture.open(image).pixels
-            dtype, read = dtype or pixels.dtype.name, read + pixels.nbytes
-            if pixels.shape[2] == 3:
-                return Image(3, dtype)
-            if read > _MOST_BYTES:
-                break
-    return Image(None, dtype or "uint8")
+            dtypes[pixels.dtype.name] += 1
+            channels, read = 3 if pixels.shape[2] == 3 else channels, read + pixels.nbytes
+        if read > _MOST_BYTES or (channels and max(dtypes.values()) >= _ENOUGH):
+            break
+    return Image(channels, max(dtypes, key=dtypes.__getitem__, default="uint8"))

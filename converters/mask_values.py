@@ -139,7 +139,7 @@ def _names(given: Any) -> list[str] | None:
 
 def _colours(given: Any) -> tuple[list[tuple[int, ...]], list[str] | None]:
     """The colours, and their names where a file has one beside each."""
-    entries = [given] if isinstance(given, str | os.PathLike) else list(given)
+    entries: list[Any] = [given] if isinstance(given, str | os.PathLike) else list(given)
     names = []
     if len(entries) == 1 and (lines := _lines(entries[0])):
         start = next((number for number, line in enumerate(lines) if _COLOUR.search(line)), 0)  # Below any heading.

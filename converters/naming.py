@@ -23,6 +23,12 @@ def split_in(name: str) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
+def split_of_list(file: File) -> str | None:
+    """The split whose samples a file lists, from its name or its folder's."""
+    folder = file.folder.rpartition("/")[2]
+    return split_in(file.stem) or (folder.lower() if is_split(folder) else None)
+
+
 def common_folder(folders: Iterable[str]) -> str:
     """The deepest folder that holds all of these, with a closing slash unless it is the top."""
     start = posixpath.commonprefix([f"{folder}/" for folder in folders])

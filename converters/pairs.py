@@ -14,7 +14,7 @@ from shardrec.conversion import File, Item, Listing, Source, Split, located, opt
 
 from .images import SUFFIXES, image_field, is_image
 from .mask_values import DTYPES, Meaning, Survey, remapped
-from .naming import keys_of, split_in
+from .naming import keys_of, split_in, split_of_list
 from .pairing import Pair, Pairing, look_paired, match, names_masks, separate
 
 _LISTS = ".txt", ".lst", ".list"
@@ -127,10 +127,8 @@ def _lists_among(files: list[File]) -> list[File]:
 
 def _listed(lists: list[File], source: Source) -> Pairing:
     pairing = Pairing(messages=[f"Pairs are those in {', '.join(file.inner for file in lists)}."])
-    names = [split_in(file.stem) or split_in(file.folder.rpartition("/")[2]) for file in lists]
-    for file, name in zip(lists, names):
-        name = name or (file.stem if len(lists) > 1 else "train")
-        pairs = pairing.splits[name]
+    for file in lists:
+        pairs = pairing.splits[split_of_list(file) or (file.stem if len(lists) > 1 else "train")]
         started = False
         for number, line in enumerate(file.text().split("\n"), 1):
             paths = _LINE.fullmatch(line) if len(line) <= _LONGEST_LINE else None
