@@ -5,7 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
+
+# An unsigned index needs no test for being negative, which would keep a loop from using vector instructions.
+U = np.uint64
 
 if hasattr(os, "register_at_fork"):
     # A child forked while another thread compiles would wait on this lock for ever.
@@ -18,3 +22,8 @@ def compiled(function: Callable[..., Any]) -> Any:
         return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
     except RuntimeError:  # No folder is writable, so each process compiles for itself.
         return numba.njit(nogil=True, error_model="numpy")(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """For the inner parts of a `compiled` function."""
+    return numba.njit(forceinline=True, error_model="numpy")(function)

@@ -1,12 +1,11 @@
 """The gradient predictor, and the copying of tiles into place.
 
 Pixels here are unsigned integers of the image's width, so sums wrap and floats pass through as their bits.
-Loops index slices from 0, which is what lets them compile to vector instructions.
 """
 
 import numpy as np
 
-from shardrec.codecs.compiled import compiled
+from shardrec.codecs.compiled import U, compiled, inlined
 
 
 @compiled
@@ -55,73 +54,68 @@ def place(
     `data` holds the block's tiles, column by column. Rectangles are (top, bottom, left, right) in the image.
     """
     channels, size = out.shape[2], out.itemsize
-    rows = out.reshape(out.shape[0], -1)
-    sums = np.empty(min(tile[1], block[3] - block[2]) * channels, out.dtype)
-    offset = 0
-    for left in range(block[2], block[3], tile[1]):
-        width = min(tile[1], block[3] - left) * channels
-        first, last = max(region[2] - left, 0) * channels, min((region[3] - left) * channels, width)
-        at = (corner[1] + max(left - region[2], 0)) * channels
-        for top in range(block[0], block[1], tile[0]):
-            height = min(tile[0], block[1] - top)
-            stored = data[offset : offset + height * width * size]
-            offset += len(stored)
-            sums[:] = 0
-            for y in range(min(height, region[1] - top)):
-                if gradient:
-                    _add_row(stored, y * width, sums[:last])
+    flat, pitch = out.reshape(-1), out.shape[1] * channels
+    flat_bytes = flat.view(np.uint8)
+    sums = np.empty((block[3] - block[2]) * channels, out.dtype)
+    for top in range(block[0], block[1], tile[0]):
+        height = min(tile[0], block[1] - top)
+        sums[:] = 0
+        # Row by row across all tiles, so that memory is written in order.
+        for y in range(0 if gradient else max(region[0] - top, 0), min(height, region[1] - top)):
+            for left in range(block[2], block[3], tile[1]):
+                width, own = min(tile[1], block[3] - left) * channels, (left - block[2]) * channels
+                first, last = max(region[2] - left, 0) * channels, min((region[3] - left) * channels, width)
+                start = (own * (block[1] - block[0]) + (top - block[0]) * width) * size
+                at = (corner[0] + top + y - region[0]) * pitch + (corner[1] + max(left - region[2], 0)) * channels
+                if not gradient:
+                    _copy(data, U(start + (y * width + first) * size), flat_bytes, U(at * size), (last - first) * size)
+                    continue
+                _add_row(data, U(start + y * width), U(height * width), sums, U(own), last)
                 if top + y >= region[0]:
-                    row = rows[corner[0] + top + y - region[0], at : at + last - first]
-                    if gradient:
-                        _sum_along(sums[:first], sums[first:last], channels, row)
-                    else:
-                        _copy(stored[(y * width + first) * size : (y * width + last) * size], row.view(np.uint8))
+                    _sum_along(sums, U(own), first // channels, (last - first) // channels, channels, flat, U(at))
 
 
-@compiled
-def _copy(source: np.ndarray, out: np.ndarray) -> None:
-    for i in range(len(out)):
-        out[i] = source[i]
+@inlined
+def _copy(source: np.ndarray, start: U, out: np.ndarray, at: U, count: int) -> None:
+    for i in range(count):
+        out[at + U(i)] = source[start + U(i)]
 
 
-@compiled
-def _add_row(stored: np.ndarray, start: int, sums: np.ndarray) -> None:
-    low, plane = stored[start:], len(stored) // sums.itemsize
+@inlined
+def _add_row(data: np.ndarray, start: U, plane: U, sums: np.ndarray, at: U, count: int) -> None:
     if sums.itemsize == 1:
-        for i in range(len(sums)):
-            sums[i] += low[i]
-    elif sums.itemsize == 2:
-        high = low[plane:]
-        for i in range(len(sums)):
-            value = np.int64(low[i]) | np.int64(high[i]) << 8
-            sums[i] += (value >> 1) ^ -(value & 1)
-    else:
-        second, third, high = low[plane:], low[2 * plane :], low[3 * plane :]
-        for i in range(len(sums)):
-            value = np.int64(low[i]) | np.int64(second[i]) << 8 | np.int64(third[i]) << 16 | np.int64(high[i]) << 24
-            sums[i] += (value >> 1) ^ -(value & 1)
+        for i in range(count):
+            sums[at + U(i)] += data[start + U(i)]
+        return
+    for i in range(count):
+        value = int(data[start + U(i)]) | int(data[start + plane + U(i)]) << 8
+        if sums.itemsize == 4:
+            value |= int(data[start + U(2) * plane + U(i)]) << 16 | int(data[start + U(3) * plane + U(i)]) << 24
+        sums[at + U(i)] += (value >> 1) ^ -(value & 1)
 
 
-@compiled
-def _sum_along(skipped: np.ndarray, wanted: np.ndarray, channels: int, out: np.ndarray) -> None:
-    """Running sums of each channel over `skipped` and then `wanted`, of which the latter go to `out`."""
+@inlined
+def _sum_along(sums: np.ndarray, start: U, skip: int, count: int, channels: int, out: np.ndarray, at: U) -> None:
+    """Running sums of each channel: `skip` pixels are only summed, and the next `count` go to `out`."""
+    one, two, three = U(1), U(2), U(3)
     if channels == 3 and out.itemsize == 1:
         red = green = blue = 0
-        for i in range(len(skipped) // 3):
-            red, green, blue = red + skipped[3 * i], green + skipped[3 * i + 1], blue + skipped[3 * i + 2]
-        for i in range(len(wanted) // 3):
-            red, green, blue = red + wanted[3 * i], green + wanted[3 * i + 1], blue + wanted[3 * i + 2]
-            out[3 * i], out[3 * i + 1], out[3 * i + 2] = red + green, green, blue + green
+        for _ in range(skip):
+            red, green, blue = red + sums[start], green + sums[start + one], blue + sums[start + two]
+            start += three
+        for _ in range(count):
+            red, green, blue = red + sums[start], green + sums[start + one], blue + sums[start + two]
+            out[at], out[at + one], out[at + two] = red + green, green, blue + green
+            start, at = start + three, at + three
         return
     for channel in range(channels):
         total = 0
-        for i in range(len(skipped) // channels):
-            total += skipped[np.uint64(i * channels + channel)]
-        for i in range(len(wanted) // channels):
-            at = np.uint64(i * channels + channel)
-            total += wanted[at]
-            out[at] = total
+        for i in range(skip):
+            total += sums[start + U(i * channels + channel)]
+        for i in range(count):
+            total += sums[start + U((skip + i) * channels + channel)]
+            out[at + U(i * channels + channel)] = total
     if channels == 4 and out.itemsize == 1:
-        for i in range(len(out) // 4):
-            out[4 * i] += out[4 * i + 1]
-            out[4 * i + 2] += out[4 * i + 1]
+        for i in range(count):
+            out[at + U(4 * i)] += out[at + U(4 * i) + one]
+            out[at + U(4 * i) + two] += out[at + U(4 * i) + one]

@@ -14,7 +14,7 @@ from shardrec.memory import scratch
 _DETAILED_TILE = 64, 128
 _FLAT_TILE = 128, 256
 TINY = 4096  # Bytes. An image this small is one tile without a predictor, so that a whole batch inflates at once.
-_GROUP = 1 << 20  # Bytes of tiles decoded at a time, to stay in the processor's cache.
+_GROUP = 8 << 20  # Bytes of tiles decoded at a time, which bounds the working memory.
 _SMALL = 64 << 10  # A value this small is cheaper to read whole than to read its table first.
 
 
@@ -97,8 +97,6 @@ def decode(blob: Any, region: tuple[int, int, int, int], out: np.ndarray, corner
         blob.hold()
     table = _read_table(blob, down * across)
     bits, stride = out.view(f"u{out.itemsize}"), max(_GROUP // (column_bytes * columns), 1)
-    if blob.slow:
-        stride = across
     for start in range(first_column, last_column, stride):
         stop = min(start + stride, last_column)
         left, right = start * columns, min(stop * columns, cell.width)
