@@ -1,14 +1,17 @@
 """Small street scenes of mixed sizes, as stand-ins for real data.
 
-python examples/scenes.py OUT    writes them in the layout of Cityscapes
+python examples/scenes.py OUT    writes the datasets OUT/train and OUT/val, with masks and boxes
 """
 
+import io
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
+
+import shardrec
 
 SIZES = [(540, 1035), (512, 768), (450, 600), (640, 480), (360, 720)]  # The last is lower than a 400x400 crop.
 
@@ -84,5 +87,25 @@ def write_cityscapes(folder: str | Path, train: int = 24, val: int = 6) -> None:
                 path.with_suffix(".tmp").rename(path)
 
 
+def write_datasets(folder: str | Path, train: int = 48, val: int = 11) -> None:
+    """Write the datasets train and val under `folder`, with a JPEG `image`, a `mask`, `boxes` and `labels`."""
+    names = ["road", "sidewalk", "building", "vegetation", "sky", "person", "car"]
+    train_ids = np.full(256, 255, np.uint8)
+    train_ids[[ROAD, SIDEWALK, BUILDING, VEGETATION, SKY, PERSON, CAR]] = range(len(names))
+    schema = {
+        "image": shardrec.Image(channels=3),
+        "mask": shardrec.Mask(names, ignore=255),
+        "boxes": shardrec.Boxes(),
+        "labels": shardrec.Labels(["person", "car"]),
+    }
+    for split, numbers in {"train": range(train), "val": range(train, train + val)}.items():
+        with shardrec.Writer(Path(folder, split), schema, mode="overwrite") as writer:
+            for number in numbers:
+                (image, label_ids, _, boxes, labels), jpeg = scene(number), io.BytesIO()
+                Image.fromarray(image).save(jpeg, "JPEG", quality=90)
+                sample = {"image": jpeg.getvalue(), "mask": train_ids[label_ids], "boxes": boxes, "labels": labels}
+                writer.write(sample, key=f"scene-{number:03}")
+
+
 if __name__ == "__main__":
-    write_cityscapes(sys.argv[1])
+    write_datasets(sys.argv[1])

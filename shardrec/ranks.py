@@ -1,8 +1,9 @@
-"""Which of how many processes this one is."""
+"""This process's place among those that train together."""
 
 import json
 import os
 import sys
+from numbers import Integral
 
 from shardrec.errors import UsageError
 
@@ -14,9 +15,9 @@ def resolve(rank: int | None, world_size: int | None) -> tuple[int, int]:
     if world_size == 1 and rank is None:
         return 0, 1
     if rank is not None and world_size is not None:
-        if not 0 <= rank < world_size:
-            raise UsageError(f"rank {rank} is not one of {world_size} ranks, which count from 0.")
-        return rank, world_size
+        if not (isinstance(rank, Integral) and isinstance(world_size, Integral) and 0 <= rank < world_size):
+            raise UsageError(f"rank {rank!r} is not one of {world_size!r} ranks, which are numbered from 0.")
+        return int(rank), int(world_size)
     if rank is not None or world_size is not None:
         raise UsageError("give both rank and world_size, or neither.")
     group = sys.modules.get("torch.distributed")

@@ -4,14 +4,15 @@ import itertools
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from shardrec.dataset import Dataset
-from shardrec.errors import UsageError, require
-from shardrec.fields import Json, Label
+from shardrec.errors import UsageError, located, require
+from shardrec.fields import Json, Label, Raster
+from shardrec.fields.base import cast
 from shardrec.loader import Loader
 from shardrec.threads import cores
 
@@ -21,6 +22,7 @@ __all__ = ["dataset", "input_fn"]
 
 Names: TypeAlias = str | Sequence[str] | Mapping[str, str]
 _MOST_BATCHES = 8  # In the making at once. More cores than this share batches, so that memory stays bounded.
+_BYTES_PER_CALL = 2 << 20
 
 
 def dataset(
@@ -36,15 +38,14 @@ def dataset(
     """A `tf.data.Dataset` of `Loader`'s batches or, without `batch_size`, of single samples.
 
     Each iterator that is read takes a fresh epoch. With `repeat`, element i is step `start_step + i` of an
-    endless run. `x` and `y` name the fields for Keras; where filler can occur, `valid` follows as the sample weight.
+    endless run. `x` and `y` name the fields for Keras, as docs/frameworks.md describes.
     """
-    loader = Loader(_needed(ds, x, y, options), 1 if batch_size is None else batch_size, **options)
-    if batch_size is not None:
-        return _keras(_pipeline(loader, [loader.rank or 0], repeat, start_step), loader, x, y)
-    together = 1 if repeat or start_step else _samples_per_call(loader)
-    data = _pipeline(replace(loader, batch_size=together), [loader.rank or 0], repeat, start_step).unbatch()
-    count = tf.data.INFINITE_CARDINALITY if repeat and len(loader) else len(loader)
-    return _keras(data.apply(tf.data.experimental.assert_cardinality(count)), loader, x, y)
+    _check_start(repeat, start_step)
+    roles = _Roles(x, y)
+    loader = roles.loader(ds, 1 if batch_size is None else batch_size, options)
+    if batch_size is None:
+        return roles.arrange(_samples(loader, repeat, start_step), loader, batched=False)
+    return roles.arrange(_batches(loader, [loader.rank or 0], repeat, start_step), loader)
 
 
 def input_fn(
@@ -58,68 +59,79 @@ def input_fn(
     **options: Any,
 ) -> Callable[[Any], Any]:
     """For `strategy.distribute_datasets_from_function`. Each replica is a rank; the options are `dataset`'s."""
+    _check_start(repeat, start_step)
+    roles = _Roles(x, y)
+    if options.keys() & {"rank", "world_size"}:
+        raise UsageError("input_fn takes rank and world_size from the strategy.")
 
     def build(context: Any) -> Any:
         replicas = context.num_replicas_in_sync
-        local = replicas // context.num_input_pipelines
-        if global_batch_size % replicas or not local:
+        local, uneven = divmod(replicas, context.num_input_pipelines)
+        if uneven:
+            hint = "Use shardrec.tf.dataset with rank and world_size."
+            raise UsageError("input_fn needs a synchronous strategy, with as many replicas on each worker.", hint=hint)
+        if global_batch_size % replicas:
             raise UsageError(f"a global batch of {global_batch_size} cannot be shared by {replicas} replicas.")
         first = context.input_pipeline_id * local
-        size = global_batch_size // replicas
-        loader = Loader(_needed(ds, x, y, options), size, rank=first, world_size=replicas, **options)
-        return _keras(_pipeline(loader, range(first, first + local), repeat, start_step), loader, x, y)
+        loader = roles.loader(ds, global_batch_size // replicas, options | {"rank": first, "world_size": replicas})
+        # A strategy deals a pipeline's elements to its replicas in turn.
+        return roles.arrange(_batches(loader, range(first, first + local), repeat, start_step), loader)
 
     return build
 
 
-def _needed(ds: Dataset, x: Names | None, y: Names | None, options: Mapping[str, Any]) -> Dataset:
-    """Without the fields that nothing would use."""
-    if x is None and y is not None:
-        raise UsageError("y needs x.")
-    if x is None or options.get("map") or not isinstance(ds, Dataset):
-        return ds
-    named = [*tf.nest.flatten([x, y, options.get("full_size")]), *(options.get("fill") or ())]
-    return ds.select(*(name for name in ds.schema if {name, f"{name}_shape", f"{name}_present"} & set(named)))
+def _check_start(repeat: bool, start_step: int) -> None:
+    if start_step < 0 or (start_step and not repeat):
+        raise UsageError("start_step counts from 0, and needs repeat=True.")
+
+
+def _samples(loader: Loader, repeat: bool, start_step: int) -> Any:
+    grouped = replace(loader, batch_size=_samples_per_call(loader))
+    epoch, place = divmod(start_step, len(loader) or 1)
+    step, skipped = divmod(place, grouped.batch_size)
+    data = _batches(grouped, [loader.rank or 0], repeat, epoch * len(grouped) + step).unbatch()
+    count = tf.data.INFINITE_CARDINALITY if repeat else len(loader)
+    return (data.skip(skipped) if skipped else data).apply(tf.data.experimental.assert_cardinality(count))
 
 
 def _samples_per_call(loader: Loader) -> int:
     """Samples of one shape can cross into TensorFlow many at a time, without any of them changing."""
-    schema = loader.dataset.schema
-    shapes: list[Any] = [loader.recipe.dims(name) for name in schema]
-    plain = (
-        loader.world_size == 1 and loader.tail == "short" and not (loader.buckets or loader.max_pixels or loader.map)
-    )
-    if not plain or any(None in shape for shape in shapes) or any(field.optional for field in schema.values()):
+    ds = loader.dataset
+    shapes: list[Any] = [loader.recipe.dims(name) for name in ds.schema]
+    regrouped = loader.world_size != 1 or loader.tail != "short" or loader.buckets or loader.max_pixels or loader.map
+    if regrouped or any(None in shape for shape in shapes) or any(field.optional for field in ds.schema.values()):
         return 1
-    return int(np.clip((2 << 20) // max(sum(map(math.prod, shapes)), 1), 1, 256))
+    size = max(sum(map(math.prod, shapes)), ds.stored_bytes // max(ds.catalog.rows, 1), 1)
+    return min(max(_BYTES_PER_CALL // size, 1), 256)
 
 
-def _pipeline(loader: Loader, ranks: Sequence[int], repeat: bool, start_step: int) -> Any:
-    """Each step gives one element for each of `ranks`."""
+def _batches(loader: Loader, ranks: Sequence[int], repeat: bool, start_step: int) -> Any:
+    """Each step gives one element for each of `ranks`. tf.data's own threads do the work, so none is ours to end."""
     if loader.collate != "pad":
         raise UsageError("tf.data needs collate='pad'.", hint="For samples at their own shapes, give no batch_size.")
-    if start_step < 0 or (start_step and not repeat):
-        raise UsageError("start_step counts from 0, and needs repeat=True.")
-    specs, steps, epochs = _signature(loader), len(loader), itertools.count()
+    if not len(loader):
+        raise UsageError("there are no samples to make a batch of.", file=loader.dataset.path)
+    specs, schema, epochs = _signature(loader), loader.dataset.schema, itertools.count()
+    count = len(loader) * len(ranks)
     calls = min(loader.threads or 1, cores(), _MOST_BATCHES)
     threads = -(-(loader.threads or 1) // calls)
-    schema = loader.dataset.schema
 
     def load(number: np.ndarray) -> list[np.ndarray]:
-        step, place = divmod(int(number), len(ranks))
-        batch = loader.load(*divmod(step, steps), ranks[place], threads)
-        return [_tensor_ready(batch[name], spec, isinstance(schema.get(name), Json)) for name, spec in specs.items()]
+        epoch, place = divmod(int(number), count)
+        batch = loader.load(epoch, place // len(ranks), ranks[place % len(ranks)], threads)
+        return [_tensor_ready(batch, name, spec, isinstance(schema.get(name), Json)) for name, spec in specs.items()]
 
+    @tf.autograph.experimental.do_not_convert
     def element(number: Any) -> dict[str, Any]:
         values = tf.numpy_function(load, [number], [spec.dtype for spec in specs.values()], stateful=False)
         return {name: tf.ensure_shape(value, spec.shape) for (name, spec), value in zip(specs.items(), values)}
 
+    @tf.autograph.experimental.do_not_convert
     def fresh_epoch(_: Any) -> Any:
         epoch = tf.reshape(tf.numpy_function(lambda: np.int64(next(epochs)), [], tf.int64), ())
         return tf.data.Dataset.range(epoch * count, (epoch + 1) * count)
 
-    count = steps * len(ranks)
-    if repeat and steps:
+    if repeat:
         numbers = tf.data.Dataset.counter(start_step * len(ranks))
     else:
         numbers = tf.data.Dataset.range(1).flat_map(fresh_epoch).apply(tf.data.experimental.assert_cardinality(count))
@@ -134,58 +146,105 @@ def _signature(loader: Loader) -> dict[str, Any]:
     """Names and types come from an example; sides are static only where the index proves them."""
     sizes = {loader.plan.batch_sizes(rank) for rank in range(loader.world_size or 1)}
     size, schema, specs = sizes.pop() if len(sizes) == 1 else None, loader.dataset.schema, {}
-    if not len(loader):
-        raise UsageError("the dataset is empty.", file=loader.dataset.path)
     for name, values in loader.example().items():
         if isinstance(values, list):
             specs[name] = tf.TensorSpec([size], tf.string)
             continue
         dims = values.shape[1:]
         if name in schema and len(schema[name].dims) == len(dims):
-            dims = tuple(proven and seen for proven, seen in zip(loader.recipe.dims(name), dims))
-        elif name.removesuffix("_shape") == name and not name.startswith("source_"):
+            proven = loader.recipe.dims(name)
+            dims = tuple(side if side == seen or not loader.map else None for side, seen in zip(proven, dims))
+        elif name in schema or not (name.endswith("_shape") or name.startswith("source_")):
             dims = (None,) * len(dims)
         specs[name] = tf.TensorSpec([size, *dims], tf.as_dtype(values.dtype))
     return specs
 
 
-def _tensor_ready(values: Any, spec: Any, as_json: bool) -> np.ndarray:
+def _tensor_ready(batch: Mapping[str, Any], name: str, spec: Any, as_json: bool) -> np.ndarray:
+    values = batch[name]
     if not isinstance(values, list):
-        return values.astype(spec.dtype.as_numpy_dtype, copy=False)
-    if as_json:
-        values = [json.dumps(value, default=lambda data: data.decode("latin-1")) for value in values]
-    texts = np.empty(len(values), object)
-    texts[:] = [b"" if value is None else value for value in values]
-    return texts
+        with located(field=name):  # Only `map` can change a type between batches.
+            return values if values.dtype == spec.dtype.as_numpy_dtype else cast(values, spec.dtype.name)
+    if as_json or not all(isinstance(value, str | bytes | None) for value in values):
+        values = [json.dumps(value, default=_json_ready) for value in values]
+    return np.array([value or b"" for value in values], object)
 
 
-def _keras(data: Any, loader: Loader, x: Names | None, y: Names | None) -> Any:
-    if x is None:
-        return data
-    for name in tf.nest.flatten([x, y]):
-        if name is not None and name not in data.element_spec:
-            raise UsageError(f"there is no field {name!r}. A batch has: {', '.join(data.element_spec)}.")
-    schema, targets = loader.dataset.schema, [] if y is None else tf.nest.flatten(y)
-    flags = [f"{name}_present" for name in targets if name in schema and schema[name].optional]
-    flags += ["valid"] if loader.has_filler else []
+def _json_ready(value: Any) -> Any:
+    return value.decode("latin-1") if isinstance(value, bytes) else value.tolist()
 
-    def pick(batch: dict[str, Any], names: Names) -> Any:
-        return tf.nest.map_structure(batch.get, tuple(names) if isinstance(names, list) else names)
 
-    def arrange(batch: dict[str, Any]) -> Any:
-        if y is None:
-            return pick(batch, x) if isinstance(x, str) else (pick(batch, x),)
-        if not flags:
-            return pick(batch, x), pick(batch, y)
-        # A loss fails on the label -1 even where its weight is 0.
-        safe = batch | {name: tf.maximum(batch[name], 0) for name in targets if type(schema.get(name)) is Label}
-        weight = tf.cast(tf.reduce_all([batch[flag] for flag in flags], axis=0), tf.float32)
+@dataclass(frozen=True)
+class _Roles:
+    """Which entries of a batch are Keras's inputs and targets."""
 
-        def weigh(name: str) -> Any:
-            """Keras broadcasts a weight against the loss, which for a mask has a value for each pixel."""
-            pixels = name in schema and schema[name].height_axis == 0
-            return weight[..., None, None] if pixels else weight
+    x: Names | None
+    y: Names | None
 
-        return pick(batch, x), pick(safe, y), pick({name: weigh(name) for name in targets}, y)
+    def __post_init__(self) -> None:
+        if self.x is None and self.y is not None:
+            raise UsageError("y needs x.")
 
-    return data.map(arrange)
+    @property
+    def targets(self) -> list[str]:
+        return [] if self.y is None else tf.nest.flatten(self.y)
+
+    def loader(self, ds: Dataset, batch_size: int, options: dict[str, Any]) -> Loader:
+        """Without the fields that nothing would use, and the samples that have none of the targets."""
+        if self.x is None or options.get("map") or not isinstance(ds, Dataset):
+            return Loader(ds, batch_size, **options)
+        if self.targets and all(name in ds.schema and ds.schema[name].optional for name in self.targets):
+            labelled = np.any([_present(ds, name) for name in self.targets], axis=0)
+            if np.shape(options.get("weights")) == labelled.shape:
+                options = options | {"weights": np.asarray(options["weights"])[labelled]}
+            ds = ds[labelled]
+        named = {*tf.nest.flatten([self.x, self.y, options.get("full_size")]), *(options.get("fill") or ())}
+        used = [name for name in ds.schema if {name, f"{name}_shape", f"{name}_present"} & named]
+        return Loader(ds.select(*used), batch_size, **options)
+
+    def arrange(self, data: Any, loader: Loader, batched: bool = True) -> Any:
+        """x alone, (x, y) or, where some rows must not count, (x, y, sample weights)."""
+        if self.x is None:
+            return data
+        for name in [*tf.nest.flatten(self.x), *self.targets]:
+            if name not in data.element_spec:
+                fields = loader.dataset.catalog.schema
+                raise UsageError(f"there is no field {name!r}. The dataset has: {', '.join(fields)}.")
+        schema, x, y = loader.dataset.schema, self.x, self.y
+        # Keras's `metrics` ignore weights, so evaluation is exact only without filler. But cutting it can leave
+        # a replica's batch empty, which in training would turn batch normalisation's averages to NaN.
+        cut = loader.has_filler and batched and not loader.shuffle
+        gaps = {name for name in self.targets if name in schema and schema[name].optional}
+        gaps = {name for name in gaps if loader.map or not _present(loader.dataset, name).all()}
+
+        @tf.autograph.experimental.do_not_convert
+        def arranged(batch: dict[str, Any]) -> Any:
+            if cut:
+                batch = {name: values[batch["valid"]] for name, values in batch.items()}
+            if y is None:
+                return _pick(batch, x) if isinstance(x, str) else (_pick(batch, x),)
+            if not gaps and (cut or not loader.has_filler):
+                return _pick(batch, x), _pick(batch, y)
+            weights = {name: _weight(batch, name, isinstance(schema.get(name), Raster)) for name in self.targets}
+            # A loss is NaN for the label -1, even where its weight is 0.
+            safe = {name: tf.nn.relu(batch[name]) for name in self.targets if type(schema.get(name)) is Label}
+            return _pick(batch, x), _pick(batch | safe, y), _pick(weights, y)
+
+        return data.map(arranged)
+
+
+def _present(ds: Dataset, name: str) -> np.ndarray:
+    marks = ds.catalog.cells(name)["encoding"] if ds.schema[name].in_shard else ds.catalog.items(name).counts + 1
+    return marks[ds.selection.indexer] > 0
+
+
+def _pick(batch: Mapping[str, Any], names: Names) -> Any:
+    return tf.nest.map_structure(batch.get, tuple(names) if isinstance(names, list) else names)
+
+
+def _weight(batch: Mapping[str, Any], name: str, per_pixel: bool) -> Any:
+    """1 where the target counts. Keras's IoU metrics cannot spread a sample's weight over its pixels themselves."""
+    weight = tf.cast(batch.get(f"{name}_present", batch["valid"]), tf.float32)
+    if not per_pixel:
+        return weight
+    return tf.broadcast_to(weight[..., None, None], tf.shape(batch[name])[: weight.shape.rank + 2])

@@ -1,16 +1,17 @@
 """Running a conversion's tasks on this machine's cores, or on an executor."""
 
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import as_completed
+from concurrent.futures import Executor, as_completed, wait
 from contextlib import ExitStack, closing
 from typing import Any
 
 from shardrec.conversion.tasks import Task
-from shardrec.errors import ShardrecError, StorageError, require
+from shardrec.errors import ShardrecError, StorageError, UsageError, require
 from shardrec.format.shard import Summary
 from shardrec.threads import ahead
 
 Results = Generator[tuple[Task, Summary], None, None]
+Finished = Generator[tuple[Task, Any], None, None]  # Tasks with their futures, as they end.
 
 
 def run_here(tasks: Sequence[Task], threads: int, advance: Callable[[int], object]) -> Results:
@@ -24,24 +25,53 @@ def run_on(executor: Any, tasks: Sequence[Task], advance: Callable[[int], object
     with ExitStack() as stack:
         if isinstance(executor, str):
             executor = stack.enter_context(_connect(executor))
-        if hasattr(executor, "get_executor"):
-            executor = executor.get_executor(pure=False)
-        futures = {}
-        for task in tasks:
-            futures[future := executor.submit(Task.run, task)] = task
-            stack.callback(future.cancel)
-        for future in as_completed(futures):
-            task = futures[future]
-            try:
-                summary = future.result()
-            except ShardrecError:
-                raise
-            except Exception as error:
-                cause = f"the workers could not write this shard: {type(error).__name__}: {error}"
-                raise ShardrecError(cause, file=task.store.path(task.file.name)) from error
+        if not hasattr(executor, "submit"):
+            raise UsageError(f"expected an executor, a Dask client or an address, not {type(executor).__name__}.")
+        submit = _on_dask if hasattr(executor, "scheduler_info") else _on_executor
+        for task, future in stack.enter_context(closing(submit(executor, tasks))):
+            summary = _result(task, future)
             _check_visible(task, summary)
             advance(len(task.items))
             yield task, summary
+
+
+def _on_executor(executor: Executor, tasks: Sequence[Task]) -> Finished:
+    futures = {}
+    try:
+        for task in tasks:
+            futures[executor.submit(Task.run, task)] = task
+        for future in as_completed(futures):
+            yield futures[future], future
+    finally:
+        # Nothing may still be writing when the folder's lock is released.
+        wait([future for future in futures if not future.cancel()])
+
+
+def _on_dask(client: Any, tasks: Sequence[Task]) -> Finished:
+    import distributed
+
+    futures = {}
+    try:
+        for task in tasks:
+            futures[client.submit(Task.run, task, pure=False)] = task
+        for future in distributed.as_completed(futures, loop=client.loop):
+            yield futures[future], future
+            # While a result is held, losing its worker makes Dask write the shard again.
+            future.release()
+    finally:
+        for future in futures:
+            future.release()
+
+
+def _result(task: Task, future: Any) -> Summary:
+    try:
+        return future.result()
+    except ShardrecError:
+        raise
+    except Exception as error:
+        cause = f"the workers could not write this shard: {type(error).__name__}: {error}"
+        hint = "The finished shards are kept, and the same command carries on from them."
+        raise ShardrecError(cause, file=task.store.path(task.file.name), hint=hint) from error
 
 
 def _connect(address: str) -> Any:
