@@ -161,6 +161,17 @@ def test_second_epoch_with_a_cache_costs_no_requests(remote, folder, tmp_path):
     assert server.requests == []
 
 
+def test_leaving_a_loop_does_not_wait_for_retries(remote, folder):
+    open_dataset, server = remote
+    last = max(folder.glob("*.srec")).name
+    server.inject("hang", path=last)
+    samples = iter(open_dataset())
+    check([next(samples)], [0])
+    samples.close()
+    # Had it waited, each thread would have timed out and asked again, eight times.
+    assert sum(last in request.path for request in server.requests) <= 2
+
+
 def test_cache_does_not_show_an_overwritten_dataset(bucket, tmp_path):
     url = bucket.folder()
     for numbers in ([0, 1], [2, 3]):

@@ -254,8 +254,9 @@ def test_a_read_is_one_get(served):
     store, server = served
     store.read("data", 100, 1000)
     store.read_file("empty")
-    assert [request.method for request in server.requests] == ["GET", "GET"]
-    assert server.bytes_sent == 1000
+    store.size("data")
+    assert [request.method for request in server.requests] == ["GET"] * 3
+    assert server.bytes_sent == 1001
 
 
 def test_neighbouring_ranges_are_joined_and_distant_ones_fetched_together(served):
@@ -412,7 +413,7 @@ def test_forked_child_exits_quietly_and_leaves_its_parents_connections_working(b
         from shardrec.storage import open_store, retry
         retry.ATTEMPTS = 1
         store = open_store(sys.argv[1], json.loads(sys.argv[2]))
-        read = lambda: print(len(store.read("data", 0, 9)), store.size("data"), flush=True)
+        read = lambda: print(len(store.read("data", 0, 9)), len(store.read_file("data")), flush=True)
         read()
         if os.fork():
             os.wait()

@@ -6,7 +6,7 @@ import secrets
 import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from typing import Any, BinaryIO, NamedTuple, TypeVar, cast
 
 import fsspec
@@ -136,8 +136,7 @@ class Driver:
 
         # What a forked child inherits is still in use by its parent.
         if os.getpid() == self._process:
-            with suppress(Exception):
-                network.start(attempt()).result(_TIDY_SECONDS)
+            network.Job(attempt()).ends_within(_TIDY_SECONDS)
 
     async def _call(self, function: Callable[[Any, str], T], path: str) -> T:
         def call() -> T:

@@ -5,10 +5,11 @@ import atexit
 import os
 import selectors
 import threading
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from shardrec.stopping import POLL, check_stop
 
@@ -21,7 +22,25 @@ class _Network:
         self.loop = asyncio.SelectorEventLoop(self.selector)
         self.shared: dict[object, Any] = {}
         self.closers: list[Callable[[], Awaitable[object]]] = []
+        self._submitted: deque[Callable[[], object]] = deque()
+        self._woken = False
         threading.Thread(target=self.loop.run_forever, name="network", daemon=True).start()
+
+    def submit(self, call: Callable[[], object]) -> None:
+        """Have the loop make a call, in order. One wake-up serves all that arrive before it runs."""
+        self._submitted.append(call)
+        if not self._woken:
+            try:
+                self._woken = True
+                self.loop.call_soon_threadsafe(self._drain)
+            except BaseException:  # Ctrl-C here must not leave the loop asleep for good.
+                self._woken = False
+                raise
+
+    def _drain(self) -> None:
+        self._woken = False
+        while self._submitted:
+            self._submitted.popleft()()
 
     async def close(self) -> None:
         await asyncio.gather(*(close() for close in self.closers), return_exceptions=True)
@@ -58,8 +77,7 @@ if hasattr(os, "register_at_fork"):
 @atexit.register
 def _close() -> None:
     if _current:
-        with suppress(TimeoutError):
-            start(_current.close()).result(1)
+        Job(_current.close()).ends_within(1)
 
 
 def shared(key: object, make: Callable[[], T]) -> T:
@@ -72,24 +90,54 @@ def at_exit(close: Callable[[], Awaitable[object]]) -> None:
     _network().closers.append(close)
 
 
-def start(work: Coroutine[Any, Any, T]) -> Future[T]:
-    return asyncio.run_coroutine_threadsafe(work, _network().loop)
+class Job(Generic[T]):
+    """A coroutine that has been started on the loop, for one thread to wait on.
 
+    `asyncio.run_coroutine_threadsafe` does the same with more wake-ups, which are much of a request's cost.
+    """
 
-def wait(future: Future[T]) -> T:
-    """The result. Ctrl-C, or this thread's being told to stop, cancels the work."""
-    try:
-        while not future.done():
+    def __init__(self, work: Coroutine[Any, Any, T]) -> None:
+        self._network, self._work = _network(), work
+        self._error: BaseException | None = None
+        self._running = threading.Lock()
+        self._running.acquire()
+        self._network.submit(self._begin)
+
+    def ends_within(self, seconds: float) -> bool:
+        if ended := self._running.acquire(timeout=seconds):
+            self._running.release()
+        return ended
+
+    def result(self) -> T:
+        """Ctrl-C, or this thread's being told to stop, cancels the work."""
+        try:
             check_stop()
-            with suppress(TimeoutError):
-                future.exception(POLL)
-        return future.result()
-    finally:
-        future.cancel()
+            while not self.ends_within(POLL):
+                check_stop()
+        except BaseException:
+            self.cancel()
+            raise
+        if self._error:
+            raise self._error
+        return self._value
+
+    def cancel(self) -> None:
+        # One turn later, since a coroutine that is cancelled before it starts is reported as never awaited.
+        self._network.submit(lambda: self._network.loop.call_soon(self._task.cancel))
+
+    def _begin(self) -> None:
+        self._task = self._network.loop.create_task(self._run())
+
+    async def _run(self) -> None:
+        try:
+            self._value = await self._work
+        except BaseException as error:
+            self._error = error
+        self._running.release()
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:
-    return wait(start(work))
+    return Job(work).result()
 
 
 async def on_thread(function: Callable[[], T]) -> T:

@@ -4,7 +4,6 @@ import io
 import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
 from typing import Any, BinaryIO, cast
 from urllib.parse import unquote
 from urllib.request import getproxies
@@ -77,7 +76,10 @@ class S3Driver(Driver):
             return await reply["Body"].read()
 
     async def size(self, path: str) -> int:
-        return (await self.call("head_object", Key=path))["ContentLength"]
+        data, total = await self.fetch(path, 0, 1)
+        if data and total is None:
+            return (await self.call("head_object", Key=path))["ContentLength"]
+        return total or 0
 
     async def names(self, path: str) -> list[str]:
         return [name.rstrip("/") for name in await self._list(path, Delimiter="/") if name.rstrip("/")]
@@ -139,7 +141,7 @@ class _Upload(io.RawIOBase):
     def __init__(self, driver: S3Driver, path: str, file: str) -> None:
         self._driver, self._path, self._file = driver, path, file
         self._pending, self._position = bytearray(), 0
-        self._parts: list[Future[Any]] = []
+        self._parts: list[network.Job[Any]] = []
         self._id: str | None = None
         self._mark = {"upload": secrets.token_hex(8)}
 
@@ -164,19 +166,17 @@ class _Upload(io.RawIOBase):
     def finish(self, confirm: Callable[[], None]) -> None:
         if self._id is None:
             confirm()
-            network.wait(self._start("put_object", len(self._pending), Body=bytes(self._pending)))
+            self._start("put_object", len(self._pending), Body=bytes(self._pending)).result()
             return
         if self._pending:
             self._send_part()
-        parts = [{"PartNumber": n, "ETag": network.wait(part)["ETag"]} for n, part in enumerate(self._parts, 1)]
+        parts = [{"PartNumber": n, "ETag": part.result()["ETag"]} for n, part in enumerate(self._parts, 1)]
         confirm()
         try:
-            network.wait(
-                self._start("complete_multipart_upload", None, UploadId=self._id, MultipartUpload={"Parts": parts})
-            )
+            self._start("complete_multipart_upload", None, UploadId=self._id, MultipartUpload={"Parts": parts}).result()
         except MissingFileError:
             # The upload is gone, which is as it should be if only the reply to an earlier attempt was lost.
-            metadata = network.wait(self._start("head_object", 0))["Metadata"]
+            metadata = self._start("head_object", 0).result()["Metadata"]
             if self._mark["upload"] not in metadata.values():
                 raise
 
@@ -189,15 +189,15 @@ class _Upload(io.RawIOBase):
     def _send_part(self) -> None:
         if self._id is None:
             metadata = {**self._driver.options.get("s3_additional_kwargs", {}).get("Metadata", {}), **self._mark}
-            self._id = network.wait(self._start("create_multipart_upload", 0, Metadata=metadata))["UploadId"]
+            self._id = self._start("create_multipart_upload", 0, Metadata=metadata).result()["UploadId"]
         if len(self._parts) >= _PARTS_IN_FLIGHT:
-            network.wait(self._parts[-_PARTS_IN_FLIGHT])
+            self._parts[-_PARTS_IN_FLIGHT].result()
         body, self._pending = bytes(self._pending), bytearray()
         number = len(self._parts) + 1
         self._parts.append(self._start("upload_part", len(body), UploadId=self._id, PartNumber=number, Body=body))
 
-    def _start(self, method: str, size: int | None, **arguments: Any) -> Future[Any]:
+    def _start(self, method: str, size: int | None, **arguments: Any) -> network.Job[Any]:
         def request() -> Any:
             return self._driver.call(method, Key=self._path, **arguments)
 
-        return network.start(self._driver.retrying(request, self._file, size))
+        return network.Job(self._driver.retrying(request, self._file, size))

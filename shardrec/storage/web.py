@@ -16,6 +16,7 @@ from shardrec.storage.driver import Driver, Piece
 from shardrec.storage.retry import RangeIgnoredError, StatusError, TransientError
 
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+|\*)")
+_BUFFER = 1 << 20  # aiohttp pauses and resumes the socket each time its buffer fills.
 _AS_TYPED = "%/?:@!$&'()*+,;=[]"  # A signature covers the URL as it is written.
 
 
@@ -56,7 +57,7 @@ class Client:
             self._session = await self._fs.set_session()
             network.at_exit(self._session.close)
         timeout = aiohttp.ClientTimeout(sock_connect=retry.TIMEOUT, sock_read=retry.TIMEOUT)
-        options = {"timeout": timeout, **self._options, **options}
+        options = {"timeout": timeout, "read_bufsize": _BUFFER, **self._options, **options}
         reply = await self._session.get(url, headers={**self._headers, **headers}, **options)
         if reply.status in (200, 206) or (reply.status == 416 and "Range" in headers):
             return reply
