@@ -1,0 +1,116 @@
+"""WIDER FACE, from its folders or straight from its zips.
+
+Give wider_face_split and any of WIDER_train, WIDER_val and WIDER_test. Each face has a box, and its `blur`,
+`expression`, `illumination`, `invalid`, `occlusion` and `pose`. The test split has images only.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from shardrec_converters.detection import number, sample_keys
+from shardrec_converters.images import SUFFIXES
+
+from shardrec import Array, Boxes, Image, InputError, Labels
+from shardrec.conversion import File, Item, Listing, Sizes, Source, Split, located
+
+_LIST = re.compile(r"wider_face_(?P<split>.+)_(?:bbx_gt|filelist)\.txt")
+_ATTRIBUTES = "blur", "expression", "illumination", "invalid", "occlusion", "pose"
+_FACES = {"boxes": Boxes(), "labels": Labels(["face"])} | {name: Array("uint8", of="boxes") for name in _ATTRIBUTES}
+_Rows = list[tuple[int, str]]  # Each with its line number.
+
+
+@dataclass(frozen=True)
+class Options:
+    pass
+
+
+def recognises(source: Source) -> bool:
+    return any(_LIST.fullmatch(file.base) for file in source.files)
+
+
+def describe(source: Source, options: Options) -> Listing:
+    listing = Listing({})
+    for name, file in _lists(source).items():
+        split = _split(source, name, file)
+        if any(item.values for item in split.items):
+            listing.splits[name] = split
+        else:
+            listing.messages.append(f"None of the images in {file.base} is here, so {name} was not converted.")
+    if not listing.splits:
+        hint = "Give WIDER_train, WIDER_val or WIDER_test, as a folder or a zip, as another SOURCE."
+        raise InputError("none of the listed images is here.", file=source.label, hint=hint)
+    return listing
+
+
+def _lists(source: Source) -> dict[str, File]:
+    given = [root.given for root in source.roots if root.given and root.given.suffix == ".txt"]
+    lists: dict[str, File] = {}
+    for file in given or [file for file in source.files if _LIST.fullmatch(file.base)]:
+        name = match["split"] if (match := _LIST.fullmatch(file.base)) else "train"
+        if (twin := lists.setdefault(name, file)) is not file and twin.text() != file.text():
+            raise InputError(f"{twin} is another list for {name}.", file=file, hint="Give one of them as a SOURCE.")
+    if not lists:
+        hint = "Give wider_face_split, as a folder or a zip, as another SOURCE."
+        raise InputError("there is no wider_face_*_bbx_gt.txt here.", file=source.label, hint=hint)
+    return dict(sorted(lists.items()))
+
+
+def _split(source: Source, name: str, file: File) -> Split:
+    entries, labelled = _entries(file), not file.base.endswith("_filelist.txt")
+    split = Split({"image": Image(3)} | (_FACES if labelled else {}))
+    paths = [rows[0][1] for rows in entries]
+    for key, ((line, path), *rows) in zip(sample_keys(paths), entries):
+        split.items.append(item := Item(key, file=file, line=line))
+        try:
+            if not (image := source.find(f"WIDER_{name}/images/{path}", file.folder)):
+                raise InputError(f"the image {path} is missing.")
+            item.values["image"] = image
+            if labelled:
+                faces = _faces(rows, file)
+                item.annotate = partial(_values, faces)
+                split.oddities["negative sizes stored as 0"] += int((faces[:, 2:4] < 0).sum())
+        except InputError as error:
+            item.error = error.with_traceback(None)
+    return split
+
+
+def _entries(file: File) -> list[_Rows]:
+    """Each image's path and the rows below it. Going by paths, not counts, keeps a wrong count to its own image."""
+    entries: list[_Rows] = []
+    for line, text in enumerate(map(str.strip, file.text().split("\n")), 1):
+        if text[text.rfind(".") :].lower() in SUFFIXES:
+            entries.append([(line, text)])
+        elif text and entries:
+            entries[-1].append((line, text))
+        elif text:
+            raise InputError(f"expected an image's path, not {text!r:.60}.", file=file, line=line)
+    return entries
+
+
+def _faces(rows: _Rows, file: File) -> np.ndarray:
+    if not rows or not rows[0][1].isdecimal():
+        raise InputError("the number of faces must follow the image's path.")
+    faces = []
+    for line, text in rows[1:]:
+        with located(file=file, line=line):
+            faces.append(face := [number(word) for word in text.split()])
+            if len(face) != 10 or not all(value.is_integer() and 0 <= value < 256 for value in face[4:]):
+                raise InputError(f"expected x, y, width, height and six attributes, not {text!r:.80}.")
+    count = number(rows[0][1])
+    if count == 0 and faces == [[0] * 10]:
+        faces = []
+    if len(faces) != count:
+        raise InputError(f"the count is {count:.0f}, and {len(faces)} faces follow.", file=file, line=rows[0][0])
+    return np.array(faces).reshape(-1, 10)
+
+
+def _values(faces: np.ndarray, sizes: Sizes) -> dict[str, Any]:
+    starts, sides = faces[:, :2], faces[:, 2:4]
+    # Cutting at the image's edge left a few official boxes outside it with a negative size. Later lists say 0.
+    if (backwards := ((sides < 0) & (starts > 0) & (starts < sizes.source[::-1])).any(axis=1)).any():
+        raise InputError(f"the box {faces[backwards][0, :4].tolist()} has a negative size.")
+    boxes = np.hstack([starts, starts + np.maximum(sides, 0)])
+    return {"boxes": boxes, "labels": np.zeros(len(faces), np.int64), **dict(zip(_ATTRIBUTES, faces[:, 4:].T))}

@@ -1,0 +1,242 @@
+import csv
+
+import numpy as np
+import pytest
+from annotated import Converted, converter, lay_out, packings, pickled_listing, picture, png, untidy
+
+from shardrec import InputError
+
+convert = converter("voc")
+IDS = np.resize([0, 1, 255], (40, 60))
+
+
+def box(*values):
+    sides = "".join(f"<{side}>{value}</{side}>" for side, value in zip(("xmin", "ymin", "xmax", "ymax"), values))
+    return f"<bndbox>{sides}</bndbox>"
+
+
+def thing(name="dog", corners=(11, 6, 30, 20), before=""):
+    return f"<object><name>{name}</name>{before}{box(*corners)}</object>\n"
+
+
+def xml(*objects, height=40, width=60, rest=""):
+    size = f"<size><width>{width}</width><height>{height}</height></size>"
+    return f"<annotation>{rest}{size}\n{''.join(objects)}</annotation>\n"
+
+
+def flat(text, image=None):
+    return {"a.xml": text, "a.jpg": image or picture()}
+
+
+def kit(year, sets, annotated=None, segmented=()):
+    """A development kit. `sets` gives the stems in each list."""
+    root, files = f"VOCdevkit/VOC{year}", {}
+    for name, stems in sets.items():
+        files[f"{root}/ImageSets/{name}.txt"] = "\n".join(stems)
+        for stem in (row.split()[0] for row in stems):
+            files[f"{root}/JPEGImages/{stem}.jpg"] = picture()
+            if annotated is None or stem in annotated:
+                source = "<source><database>The VOC2007 Database</database></source>"
+                files[f"{root}/Annotations/{stem}.xml"] = xml(thing(), rest=source)
+    for stem in segmented:
+        files |= {f"{root}/Segmentation{kind}/{stem}.png": png(IDS, palette=True) for kind in ("Class", "Object")}
+    return files
+
+
+@packings
+@pytest.mark.parametrize("save", [str, untidy, lambda text: text.encode("utf-16")])
+def test_boxes_become_zero_based_and_keep_their_flags(convert, packing, save):
+    flags = "<pose>Left</pose><difficult>1</difficult><truncated>0</truncated>"
+    train = convert(flat(save(xml(thing("Käfer", before=flags)))) | {"._a.xml": "x", "pom.xml": "<p/>"}, packing)[
+        "train"
+    ]
+    sample = train["a"]
+    assert sample["boxes"].tolist() == [[10, 5, 30, 20]] and train.schema["labels"].names == ("Käfer",)
+    assert (sample["difficult"].tolist(), sample["truncated"].tolist()) == ([True], [False])
+    assert sample["attributes"] == [{"pose": "Left"}]
+
+
+def test_the_image_is_found_by_stem_and_measured_whatever_the_xml_claims(convert):
+    text = xml(thing(), width=0, height=0, rest="<filename>b.jpg</filename>")
+    train = convert({"xml/a.xml": text, "img/a.JPG": picture(format="PNG"), "img/b.jpg": picture(9, 9)})["train"]
+    assert train["a"]["image"].shape == (40, 60, 3) and len(train["a"]["boxes"]) == 1
+
+
+def test_fractions_are_kept_and_a_parts_box_is_not_the_objects(convert):
+    part = f"<part><name>head</name>{box(1, 1, 2, 2)}</part>"
+    sample = convert(flat(xml(thing(corners=(11, 25.7, 30, 35), before=part))))["train"][0]
+    np.testing.assert_allclose(sample["boxes"], [[10, 24.7, 30, 35]])
+    assert sample["difficult"].tolist() == [False] and sample["attributes"][0]["part"]["name"] == "head"
+
+
+def test_a_box_at_zero_stays_at_zero_and_is_reported(convert):
+    source = flat(xml(thing(corners=(0, 6, 30, 20))))
+    out = convert(source)
+    assert out["train"][0]["boxes"].tolist() == [[0, 5, 30, 20]] and "looks 0-based" in out.messages
+    out = convert(source, zero_based=True)
+    assert out["train"][0]["boxes"].tolist() == [[0, 6, 30, 20]] and not out.messages
+
+
+BOMB = "".join(f'<!ENTITY e{i + 1} "{f"&e{i};" * 10}">' for i in range(12))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (xml(thing(), thing(corners=(11, 6, 10, 20))), "line 3.*ends before it starts"),
+        (xml(thing(corners=(11, 6, "1,5", 20))), "line 2.*'1,5' is not a number"),
+        (xml(thing(corners=(11, 6, 30))), "line 2.*no <bndbox/ymax>"),
+        (xml(thing(before="<difficult>maybe</difficult>")), "line 2.*must be 0 or 1"),
+        (xml(f"<objects>{thing()}</objects>"), "directly in <annotation>"),
+        (xml(thing())[:-9], "line 3.*not valid XML"),
+        ("", "not valid XML"),
+        (f'<!DOCTYPE a [<!ENTITY e0 "x">{BOMB}]>' + xml(thing("&e12;")), "declares entities"),
+        ('<!DOCTYPE a [<!ENTITY e SYSTEM "b.xml">]>' + xml(thing("&e;")), "declares entities"),
+        ("<annotation>" * 100_000, "nested more than"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_broken_xml_and_bombs_are_named_and_can_be_skipped(convert, text, message):
+    source = flat(text) | {"b.xml": xml(thing()), "b.jpg": picture()}
+    with pytest.raises(InputError, match=f"a.xml.*{message}"):
+        convert(source)
+    assert list(convert(source, on_error="skip")["train"].keys()) == ["b"]
+
+
+def test_one_class_table_serves_all_splits(convert):
+    source = {"train/0.xml": xml(*map(thing, "cab")), "valid/0.xml": xml(*map(thing, "bc"))}
+    out = convert(source | {"train/0.jpg": picture(), "valid/0.jpg": picture(41)})
+    assert out["train"][0]["labels"].tolist() == [2, 0, 1] and out["valid"][0]["labels"].tolist() == [1, 2]
+    assert out["valid"][0]["image"].shape == (41, 60, 3)
+
+
+@pytest.mark.parametrize("folders", [("train", "val"), ("day", "night")])
+def test_an_image_in_another_folder_never_stands_in_for_a_missing_one(convert, folders):
+    source = {f"{folder}/0.xml": xml(thing()) for folder in folders} | {f"{folders[0]}/0.jpg": picture()}
+    with pytest.raises(InputError, match=f"{folders[1]}/0.xml.*its image"):
+        convert(source)
+
+
+def test_two_images_for_one_file_are_not_guessed_between(convert):
+    with pytest.raises(InputError, match=r"could describe .*a\.jpg or .*a\.png"):
+        convert(flat(xml(thing())) | {"a.png": picture(format="PNG")})
+
+
+def test_not_annotated_differs_from_no_objects(convert):
+    train = convert(flat(xml()) | {"b.jpg": picture()})["train"]
+    assert train["a"]["boxes"].shape == (0, 4) and train["b"]["boxes"] is None
+
+
+@pytest.mark.parametrize(("height", "width"), [(60, 40), (40, 60)])
+def test_the_declared_size_settles_exif_rotation(convert, height, width):
+    source = flat(xml(thing(), height=height, width=width), picture(orientation=6))
+    assert convert(source)["train"][0]["image"].shape == (height, width, 3)
+
+
+def test_a_rotation_that_sizes_cannot_settle_asks_for_the_option(convert):
+    with pytest.raises(InputError, match="--exif"):
+        convert(flat(xml(thing()), picture(orientation=3)))
+
+
+SETS = {
+    "Main/train": ["a", "b"],
+    "Main/val": ["c"],
+    "Main/trainval": ["a", "b", "c"],
+    "Main/train_val": ["c -1"],
+    "Main/dog_train": ["a  1", "b  0"],
+    "Segmentation/train": ["c"],
+    "Segmentation/val": ["a"],
+    "Layout/train": ["d 1"],
+}
+
+
+@packings
+def test_main_and_segmentation_splits_are_never_merged(convert, packing):
+    out = convert(kit(2012, SETS, segmented="ac"), packing)
+    keys = {name: "".join(dataset.keys()) for name, dataset in out.items()}
+    assert keys == {"train": "ab", "val": "c", "segmentation_train": "c", "segmentation_val": "a"}
+    assert "mask" not in out["train"].schema and "1 images, such as" in out.messages
+    dataset = out["segmentation_train"]
+    assert np.array_equal(dataset[0]["mask"], IDS) and np.array_equal(dataset[0]["instances"], IDS)
+    labels, mask = dataset.schema["labels"], dataset.schema["mask"]
+    assert (dataset[0]["labels"].tolist(), labels.ids[11], mask.names[12], mask.ignore) == ([11], 12, "dog", 255)
+    assert mask.colors[15] == (192, 128, 128)
+
+
+def test_one_task_gets_the_plain_split_names(convert):
+    out = convert(kit(2012, SETS, segmented="ac"), task="segmentation")
+    assert {name: list(dataset.keys()) for name, dataset in out.items()} == {"train": ["c"], "val": ["a"]}
+
+
+def test_years_stay_apart_and_a_years_archives_join(tmp_path):
+    kits = [
+        kit(2007, {"Main/trainval": ["a"]}),
+        kit(2007, {"Main/test": ["b"]}),
+        kit(2012, {"Main/train": ["a"]}),
+        kit(2012, {"Main/test": ["x", "y", "z"]}, annotated="x"),
+    ]
+    tars = [lay_out(tmp_path / f"part{i}", files, "tar") for i, files in enumerate(kits)]
+    out = Converted("voc", tars, tmp_path / "out")
+    assert {name: (len(dataset), "boxes" in dataset.schema) for name, dataset in out.items()} == {
+        "VOC2007_trainval": (1, True),
+        "VOC2007_test": (1, True),
+        "VOC2012_train": (1, True),
+        "VOC2012_test": (3, False),
+    }
+
+
+@pytest.mark.parametrize("rows", [untidy("a\nb c\n").replace("b  c", "b c"), "JPEGImages\\a.jpg\n/old/b c.jpg"])
+def test_lists_are_read_as_people_save_them(convert, rows):
+    source = {f"JPEGImages/{stem}.jpg": picture() for stem in ("a", "b c")} | {"ImageSets/Main/val.txt": rows}
+    source |= {f"Annotations/{stem}.xml": xml(thing()) for stem in ("a", "b c")}
+    assert list(convert(source)["val"].keys()) == ["a", "b c"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("Annotations/b.xml", None, "b.jpg.*XML file is missing"),
+        ("JPEGImages/b.jpg", None, "b.xml.*image, b.*is missing"),
+        ("JPEGImages/b.jpg", picture()[:-90], "b.jpg"),
+        ("ImageSets/Main/val.txt", "c\nq", "val.txt, line 2.*missing"),
+        ("SegmentationClass/a.png", None, "a.xml.*SegmentationClass mask is missing"),
+        ("SegmentationClass/a.png", png(IDS[1:]), "a.png.*39x60.*a.jpg is 40x60"),
+        ("SegmentationClass/a.png", png(IDS * 0 + 21), "a.png.*outside the class table"),
+        ("SegmentationClass/a.png", picture(), "a.png.*(JPEG|lossy)"),
+    ],
+    ids=range(8),
+)
+def test_a_missing_or_broken_file_of_a_listed_sample_is_named(convert, name, content, message):
+    files = kit(2012, SETS, segmented="ac") | {f"VOCdevkit/VOC2012/{name}": content}
+    with pytest.raises(InputError, match=message):
+        convert({name: content for name, content in files.items() if content})
+
+
+def test_colour_masks_of_an_export_go_by_its_label_map(convert):
+    ids = IDS % 255
+    source = {"JPEGImages/a.jpg": picture(), "SegmentationClass/a.png": png(np.array([[0, 0, 0], [9, 8, 7]])[ids])}
+    source["SegmentationObject/a.png"] = png(np.array([[0, 0, 0], [128, 0, 0]])[ids])
+    train = convert(source | {"labelmap.txt": "# label:color_rgb:parts:actions\nbackground:0,0,0::\nrust:9,8,7::"})[
+        "train"
+    ]
+    assert np.array_equal(train[0]["mask"], ids) and np.array_equal(train[0]["instances"], ids)
+    assert train.schema["mask"].names == ("background", "rust")
+
+
+def test_the_listing_can_be_sent_to_workers(tmp_path):
+    assert len(pickled_listing("voc", lay_out(tmp_path, kit(2012, SETS, segmented="ac"))).splits) == 4
+
+
+def test_bccd_keeps_all_its_boxes(samples, tmp_path):
+    out = Converted("voc", samples / "voc_bccd", tmp_path)
+    assert sum(map(len, out.values())) == 364
+    assert sum(len(sample["boxes"]) for dataset in out.values() for sample in dataset.select("boxes")) == 4888
+
+
+def test_raccoon_xml_equals_its_csv_up_to_the_origin(samples, tmp_path):
+    train = Converted("voc", samples / "tfrecord_raccoon", tmp_path)["train"].select("boxes")
+    rows = csv.DictReader((samples / "tfrecord_raccoon/data/test_labels.csv").read_text().splitlines())
+    expected = [
+        (r["filename"][:-4], int(r["xmin"]) - 1, int(r["ymin"]) - 1, int(r["xmax"]), int(r["ymax"])) for r in rows
+    ]
+    assert sorted((sample["key"], *box) for sample in train for box in sample["boxes"].tolist()) == sorted(expected)
