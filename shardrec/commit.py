@@ -1,27 +1,23 @@
 """One change to a dataset, which readers see whole or not at all."""
 
 import json
-import re
 import secrets
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
 from typing import Any
 
-from shardrec.errors import MissingFileError, ShardrecError, StorageError, UsageError, located
+from shardrec.errors import ShardrecError, StorageError, UsageError, located
 from shardrec.fields import Schema
 from shardrec.fields.opaque import plain
-from shardrec.format.frames import COMMIT, FileId
+from shardrec.format.frames import FileId
 from shardrec.format.manifest import MANIFEST, Manifest, Part
 from shardrec.format.shard import Origin, Summary, pack_index
-from shardrec.index import PENDING, read_manifest
+from shardrec.index import read_manifest
+from shardrec.ledger import Ledger, is_ours, mark, write_file
 from shardrec.storage import Store
-from shardrec.storage.local import LOCK
 
 MODES = ("create", "overwrite", "append", "add")
-_TEMPORARY = r"(?:\..+\.tmp)?"
-_OF_COMMIT = re.compile(rf"({COMMIT})(?:-[0-9]+\.srec|\.index|\.pending){_TEMPORARY}")
 
 
 class Commit:
@@ -45,23 +41,21 @@ class Commit:
         self.store, self.base = store, None
         with ExitStack() as stack, located(file=store.url):
             stack.enter_context(store.lock())
-            if mode == "add" or (mode == "append" and MANIFEST in store.names()):
+            ledger = Ledger(store)
+            if mode == "add" or (mode == "append" and ledger.manifest is not None):
                 self.base, existing = read_manifest(store)
                 self.schema, self.whole_schema = _extend(existing, schema, mode)
             else:
-                self._check_target(mode)
+                _check_target(ledger, mode)
                 self.schema = self.whole_schema = Schema({} if schema is None else schema)
             self.whole_schema.check_complete()
-            unfinished = self._unfinished()
-            resumed = [Origin.parse(m) for m in unfinished if fingerprint and m["fingerprint"] == fingerprint]
+            unfinished = ledger.unfinished.values()
+            resumed = [Origin.parse(m) for m in unfinished if fingerprint and m.get("fingerprint") == fingerprint]
             self.restarted = bool(unfinished) and not resumed
             self.origin = resumed[0] if resumed else self._new_origin(mode, metadata or {})
-            self._tidy(spare=self.origin.commit)
-            if not resumed:
-                replaces = sorted(self._commits()) if mode == "overwrite" else []
-                marker = {"origin": asdict(self.origin), "fingerprint": fingerprint, "replaces": replaces}
-                with store.create(self.origin.commit + PENDING) as file:
-                    file.write(json.dumps(marker).encode())
+            ledger.tidy(spare=[self.origin.commit])
+            replaces = sorted(ledger.commits.keys() - {self.origin.commit}) if mode == "overwrite" else []
+            mark(store, self.origin, fingerprint, replaces)
             self._lock = stack.pop_all()
 
     def prepare(self, shards: Sequence[Summary]) -> Manifest:
@@ -71,13 +65,12 @@ class Commit:
         return Manifest(self.origin.dataset, rows, self.origin.metadata, parts, self.whole_schema.specs())
 
     def publish(self, manifest: Manifest) -> None:
-        with self.store.create(MANIFEST) as file:
-            file.write(manifest.pack())
+        write_file(self.store, MANIFEST, manifest.pack())
 
     def close(self, *, resumable: bool = False) -> None:
         """Delete what the published manifest, old or new, has no use for. What cannot go now, the next writer takes."""
         with self._lock, suppress(StorageError):
-            self._tidy(spare=self.origin.commit if resumable else None)
+            Ledger(self.store).tidy(spare=[self.origin.commit] if resumable else [])
 
     def _new_origin(self, mode: str, metadata: Mapping[str, Any]) -> Origin:
         base = self.base or Manifest(secrets.token_hex(8), 0, {}, (), [])
@@ -88,63 +81,20 @@ class Commit:
         start, commit = base.rows if mode == "append" else 0, secrets.token_hex(8)
         return Origin(base.dataset, commit, len(base.parts), time.time_ns(), start, self.schema.specs(), merged)
 
-    def _check_target(self, mode: str) -> None:
-        names = [name for name in self.store.names() if not name.startswith(LOCK)]
-        unfinished = {name.removesuffix(PENDING) for name in names if name.endswith(PENDING)}
-        ours = any(file.commit not in unfinished for file in map(FileId.parse, names) if file)
-        if MANIFEST in names and not ours and b"shardrec" not in self._published()[:32]:
-            raise UsageError(f"this folder has another program's {MANIFEST}.", hint="Choose another folder.")
-        if mode == "overwrite":
-            return
+
+def _check_target(ledger: Ledger, mode: str) -> None:
+    has_data = any(FileId.parse(name) for commit in ledger.finished() for name in ledger.commits[commit])
+    if ledger.manifest is not None and not has_data and b"shardrec" not in ledger.manifest[:32]:
+        raise UsageError(f"this folder has another program's {MANIFEST}.", hint="Choose another folder.")
+    if mode == "overwrite":
+        return
+    if ledger.manifest is not None:
         hint = "Choose another folder, or give mode='append' or mode='overwrite' (--overwrite on the command line)."
-        if MANIFEST in names:
-            raise UsageError("there is a dataset here already.", hint=hint)
-        if ours:
-            raise UsageError("this folder has shards but no manifest.", hint=f"Run: shardrec repair {self.store.url}")
-        if any(not (_OF_COMMIT.fullmatch(name) or name.startswith((MANIFEST + ".", "."))) for name in names):
-            raise UsageError("this folder is not empty.", hint="Choose another, or overwrite, which leaves your files.")
-
-    def _published(self) -> bytes:
-        try:
-            return self.store.read_file(MANIFEST)
-        except MissingFileError:
-            return b""
-
-    def _commits(self) -> dict[str, list[str]]:
-        files: dict[str, list[str]] = {}
-        for name in self.store.names():
-            if match := _OF_COMMIT.fullmatch(name):
-                files.setdefault(match[1], []).append(name)
-        return files
-
-    def _markers(self) -> dict[str, dict[str, Any]]:
-        markers: dict[str, dict[str, Any]] = {}
-        for commit, names in self._commits().items():
-            if commit + PENDING in names:
-                markers[commit] = {"fingerprint": None, "replaces": []}
-                with suppress(ValueError, TypeError):
-                    markers[commit] |= json.loads(self.store.read_file(commit + PENDING))
-        return markers
-
-    def _unfinished(self) -> list[dict[str, Any]]:
-        published = self._published()
-        return [marker for commit, marker in self._markers().items() if commit.encode() not in published]
-
-    def _tidy(self, spare: str | None) -> None:
-        published, files = self._published(), self._commits()
-        doomed = [name for name in self.store.names() if re.fullmatch(rf"(?:{COMMIT}|manifest\.json).*\.tmp", name)]
-        for commit, marker in self._markers().items():
-            if commit.encode() in published:
-                dead = [old for old in marker["replaces"] if old.encode() not in published]
-            elif commit != spare:
-                dead = [commit]
-            else:
-                continue
-            # The marker goes last, so that a kill here leaves the same job for the next writer.
-            doomed += [name for old in dead for name in files.get(old, ()) if name != commit + PENDING]
-            doomed.append(commit + PENDING)
-        for name in doomed:
-            self.store.delete(name)
+        raise UsageError("there is a dataset here already.", hint=hint)
+    if has_data:
+        raise UsageError("this folder has shards but no manifest.", hint=f"Run: shardrec repair {ledger.store.url}")
+    if not all(is_ours(name) or name.startswith(".") for name in ledger.names):
+        raise UsageError("this folder is not empty.", hint="Choose another, or overwrite, which leaves your files.")
 
 
 def write_index(store: Store, origin: Origin, schema: Schema, shards: Sequence[Summary]) -> Part:

@@ -74,5 +74,12 @@ def read_frame(file: FileId, read: Callable[[int, int], bytes], offset: int, fil
     return Frame(meta, start + meta_size, start + meta_size + payload_size)
 
 
+def commit_id(value: Any) -> str:
+    """For use inside `parsing`. File names are made from commits, so this check keeps a dataset inside its folder."""
+    if not re.fullmatch(COMMIT, value):
+        raise ValueError(f"{value!r} is not a commit")
+    return value
+
+
 def mismatch(offset: int) -> DamageError:
     return DamageError(f"checksum mismatch at byte {offset:,}.")

@@ -1,12 +1,11 @@
 """manifest.json: the one file that says what a dataset is."""
 
 import json
-import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from shardrec.errors import DamageError, ShardrecError
-from shardrec.format.frames import COMMIT, VERSION
+from shardrec.format.frames import VERSION, commit_id
 from shardrec.format.packing import crc, natural, parsing
 
 MANIFEST = "manifest.json"
@@ -80,10 +79,7 @@ def _check_supported(content: dict[str, Any]) -> None:
 
 
 def _part(entry: dict[str, Any]) -> Part:
-    # File names are made from the commit, so this check keeps a manifest inside its folder.
-    if not re.fullmatch(COMMIT, entry["commit"]):
-        raise ValueError(f"{entry['commit']!r} is not a commit")
     start, rows, *sizes = (natural(entry[name]) for name in ("start", "rows", "shards", "bytes", "index_bytes"))
     if rows > entry["index_bytes"]:  # Each row has a hash of its key there.
         raise ValueError(f"an index of {entry['index_bytes']:,} bytes cannot hold {rows:,} samples")
-    return Part(entry["commit"], start, rows, tuple(entry["fields"]), *sizes)
+    return Part(commit_id(entry["commit"]), start, rows, tuple(entry["fields"]), *sizes)

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from shardrec.format.frames import FileId, Frame, frame_start
+from shardrec.format.frames import FileId, Frame, commit_id, frame_start
 from shardrec.format.packing import crc, natural, parsing
 from shardrec.format.table import (
+    CELL,
     LOOKUP,
     Layout,
     Ragged,
@@ -34,15 +35,22 @@ class Origin:
     start: int  # The commit's first row.
     schema: list[dict[str, Any]]  # Of the fields that the commit holds.
     metadata: dict[str, Any]
+    holders: tuple[str, ...] = ()  # After a repair: for each shard, the commit whose file it is.
 
     @classmethod
     def parse(cls, meta: Mapping[str, Any]) -> "Origin":
         with parsing("origin"):
             found = meta["origin"]
-            numbers = (natural(found[name]) for name in ("sequence", "created", "start"))
-            sequence, created, start = numbers
+            sequence, created, start = (natural(found[name]) for name in ("sequence", "created", "start"))
             schema, metadata = list(found["schema"]), dict(found["metadata"])
-            return cls(str(found["dataset"]), str(found["commit"]), sequence, created, start, schema, metadata)
+            commit, *holders = map(commit_id, [found["commit"], *found.get("holders", ())])
+            return cls(str(found["dataset"]), commit, sequence, created, start, schema, metadata, tuple(holders))
+
+    def plain(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "holders" or value}
+
+    def shard(self, number: int) -> FileId:
+        return FileId(self.holders[number] if self.holders else self.commit, number)
 
 
 @dataclass
@@ -81,7 +89,7 @@ class Summary:
 
 
 def shard_start(file: FileId, origin: Origin) -> bytes:
-    return file.preamble + frame_start(file, {"kind": "origin", "origin": asdict(origin)})
+    return file.preamble + frame_start(file, {"kind": "origin", "origin": origin.plain()})
 
 
 def shard_end(file: FileId, rows: int, notes: Notes) -> bytes:
@@ -107,7 +115,16 @@ def unpack_block(layout: Layout, frame: Frame) -> Table:
         for column, dtype in layout.items():
             length, data = frame.meta["columns"][column]
             table[column] = unpack_column(column, dtype, data, length, rows)
+        offsets, sizes = in_file_order(table, "offset"), in_file_order(table, "size").astype(np.uint64)
+        if (offsets != np.cumsum(sizes) - sizes).any() or int(sizes.sum()) != frame.end - frame.payload:
+            raise ValueError("its values do not fill it")
         return _shifted(table, frame.payload)
+
+
+def in_file_order(table: Table, part: str) -> np.ndarray:
+    """One part of every cell, such as its offset: sample by sample, then field by field."""
+    columns = [cells[part] for cells in cell_columns(table)]
+    return np.stack(columns, axis=1).ravel() if columns else np.empty(0, CELL[part])
 
 
 def _shifted(table: Table, offset: int) -> Table:
@@ -116,14 +133,18 @@ def _shifted(table: Table, offset: int) -> Table:
     return table
 
 
+def key_lookup(keys: Ragged) -> np.ndarray:
+    hashes = np.fromiter(keys.key_hashes(), LOOKUP)
+    return np.sort(hashes << 32 | np.arange(len(hashes), dtype=LOOKUP))
+
+
 def pack_index(origin: Origin, layout: Layout, shards: Sequence[Summary]) -> list[bytes]:
     tables = [table for shard in shards for table in shard.tables]
 
     def column(name: str) -> np.ndarray:
         if name != "key/lookup":
             return join(layout[name], [table[name] for table in tables])
-        hashes = np.fromiter(Ragged(column("key/counts"), column("key/items")).key_hashes(), LOOKUP)
-        return np.sort(hashes << 32 | np.arange(len(hashes), dtype=LOOKUP))
+        return key_lookup(Ragged(column("key/counts"), column("key/items")))
 
     directory, pieces, offset = {}, [], 0
     for name in [*layout, "key/lookup"]:
@@ -133,7 +154,7 @@ def pack_index(origin: Origin, layout: Layout, shards: Sequence[Summary]) -> lis
         offset += len(pieces[-1])
     meta = {
         "kind": "index",
-        "origin": asdict(origin),
+        "origin": origin.plain(),
         "shards": [[shard.rows, shard.size] for shard in shards],
         "columns": directory,
         "notes": asdict(Notes.total(shard.notes for shard in shards)),
