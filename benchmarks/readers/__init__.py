@@ -1,0 +1,78 @@
+"""Who can do a reading job, and with which settings. Each module imports its library only when it runs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from benchmarks.cases import Contender
+from benchmarks.jobs import Feed, Job, Store, read
+from benchmarks.readers import arrayrecord, dali, granular, ours, tfrecord, turbojpeg, webdataset
+
+OURS = "Loader", "tf.data", "tf.data-single", "torch"
+PEERS = "TFRecord", "Grain", "Granular", "WebDataset", "DALI"
+
+
+@dataclass(frozen=True)
+class Setting:
+    feed: Feed
+    suits: Callable[[Job], object] = lambda job: True
+    store: Store | None = None  # If not its reader's.
+
+
+@dataclass(frozen=True)
+class Reader:
+    store: Store
+    packages: Sequence[str] = ()
+    settings: Mapping[str, Setting] = field(default_factory=dict)
+
+
+_DECODERS = "imagecodecs", "cykooz.resizer"
+READERS = {
+    "Loader": Reader(ours.STORE, [], {"": Setting(ours.loader)}),
+    "tf.data": Reader(ours.STORE, ["tensorflow"], {"": Setting(ours.tf_batches, lambda job: job.stacked)}),
+    "tf.data-single": Reader(ours.STORE, ["tensorflow"], {"": Setting(ours.tf_samples)}),
+    "torch": Reader(ours.STORE, ["torch"], {"": Setting(ours.torch_loader)}),
+    "TFRecord": Reader(
+        tfrecord.STORE,
+        ["tensorflow"],
+        {
+            "autotuned": Setting(partial(tfrecord.by_sample, autotune=True)),
+            "a call per core": Setting(partial(tfrecord.by_sample, autotune=False)),
+            "parsed by the batch": Setting(tfrecord.by_batch, lambda job: job.raw and not job.crop),
+        },
+    ),
+    "Grain": Reader(
+        arrayrecord.STORE,
+        ["array-record", "grain", *_DECODERS],
+        {"threads": Setting(arrayrecord.on_threads), "processes": Setting(arrayrecord.on_processes)},
+    ),
+    "Granular": Reader(
+        granular.STORE,
+        ["granular", *_DECODERS],
+        {"threads": Setting(granular.on_threads), "processes": Setting(granular.on_processes, lambda job: job.stacked)},
+    ),
+    "WebDataset": Reader(
+        webdataset.STORE,
+        ["webdataset", "torch", *_DECODERS],
+        {"threads": Setting(webdataset.on_threads), "processes": Setting(webdataset.on_processes)},
+    ),
+    "DALI": Reader(
+        webdataset.STORE,
+        ["nvidia-dali-cuda120"],
+        {
+            "mapped tars": Setting(dali.from_tars),
+            "mapped .npy": Setting(dali.from_npy, lambda job: job.raw and job.corpus.masks, dali.NPY),
+        },
+    ),
+    "libjpeg-turbo": Reader(turbojpeg.STORE, [], {"from memory": Setting(turbojpeg.feed)}),
+}
+
+
+def contenders(job: Job, *names: str) -> list[Contender]:
+    """The readers of these names, each in every setting that suits the job."""
+    return [
+        Contender(name, partial(read, setting.store or reader.store, setting.feed, job), label, reader.packages, peer)
+        for name, reader, peer in ((name, READERS[name], name in PEERS) for name in names)
+        for label, setting in reader.settings.items()
+        if setting.suits(job)
+    ]
