@@ -1,0 +1,94 @@
+"""What sets of record files share: splits and shard numbers in their names, and values named by their makers."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from shardrec import InputError, Mask, UsageError
+from shardrec.conversion import Item, option
+
+from .naming import is_split, split_in
+
+_NUMBERED = re.compile(r"(.*?)(\d{1,9})-of-(\d{1,9})(\D*)")
+_MASK = re.compile(r"mask|label|seg|annot", re.IGNORECASE)
+_RESERVED = "key", "index", "valid", "source_mapping", "source_size"
+
+
+@dataclass(frozen=True)
+class PictureOptions:
+    image: tuple[str, ...] = option((), "A name that holds images. May be repeated; the first becomes `image`.")
+    mask: tuple[str, ...] = option((), "A name that holds masks. May be repeated; the first becomes `mask`.")
+    ignore: int | None = option(None, "The mask value for pixels without a label.")
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, str) and isinstance(getattr(type(self), name), tuple):
+                object.__setattr__(self, name, (value,))
+
+    def check_names(self, names: Collection[str], *more: str) -> None:
+        for name in (*self.image, *self.mask, *more):
+            if name not in names:
+                raise UsageError(f"the samples have no {name!r}. They have: {', '.join(names)}.")
+
+    def roles(self, pictures: Sequence[str], photographs: Collection[str]) -> tuple[list[str], list[str]]:
+        """The images and the masks among `pictures`, the main one of each first. `photographs` are known as images."""
+        images, masks = list(self.image), list(self.mask)
+        rest = sorted({*pictures} - {*images, *masks}, key=lambda name: (not name.startswith("image"), name))
+        if images or len(rest) > 1:
+            masks += [name for name in rest if _MASK.search(name)]
+        images += [name for name in rest if name in photographs and name not in masks]
+        unclear = [name for name in rest if name not in images + masks]
+        if rest and not images and not unclear:  # They cannot all be masks.
+            unclear = rest
+        if unclear and (images or len(unclear) > 1):
+            raise InputError(
+                f"nothing says whether these are images or masks: {', '.join(unclear)}.",
+                hint="Name each with --image or --mask.",
+            )
+        return images + unclear, masks
+
+
+def mask_messages(schema: dict[str, object]) -> list[str]:
+    return [
+        f"No value of {name!r} is taken to mean unlabelled. If one does, such as 255, give --ignore."
+        for name, field in schema.items()
+        if isinstance(field, Mask) and field.ignore is None
+    ]
+
+
+def split_of(path: str) -> str:
+    """The split that a file's name mentions, or else that a folder above it is named for."""
+    *folders, base = path.lower().split("/")
+    named = split_in(re.sub("test[-_]?dev", "test", base)) or next(filter(is_split, reversed(folders)), "train")
+    return named.rstrip("0123456789")  # As in train03.tfrec, they number the files.
+
+
+def missing_shards(paths: Iterable[str]) -> dict[str, Item]:
+    """A broken item for each set named like x-00003-of-00010 that lacks some, by the path of one that is there."""
+    sets: dict[tuple[str, str, str], dict[int, str]] = defaultdict(dict)
+    for path in paths:
+        if match := _NUMBERED.fullmatch(path):
+            sets[match[1], match[3], match[4]][int(match[2])] = path
+    items = {}
+    for (start, total, end), found in sets.items():
+        first = int(int(total) in found and 0 not in found)  # Some count from 1.
+        if absent := list(islice((n for n in range(first, int(total) + first) if n not in found), 11)):
+            listed = ", ".join(map(str, absent[:10])) + (" and more" if absent[10:] else "")
+            cause = f"shard {listed} of {int(total)} is missing."
+            name = f"{start}{absent[0]:0{len(total)}}-of-{total}{end}"
+            items[min(found.values())] = Item(name.rpartition("/")[2], file=name, error=InputError(cause))
+    return items
+
+
+def free_name(wanted: str, taken: Collection[str]) -> str:
+    """A name that a schema with the fields `taken` can still use."""
+    name = re.sub(r"[/.]", "_", wanted) or "value"
+    while (
+        name in (*_RESERVED, *taken)
+        or re.sub("_(shape|present)$", "", name) in taken
+        or any(f"{name}_{ending}" in taken for ending in ("shape", "present"))
+    ):
+        name += "_"
+    return name
