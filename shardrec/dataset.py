@@ -155,7 +155,7 @@ class Dataset(Sequence[Any]):
     def encoded(self, where: int | str, name: str, *, exact: bool = False) -> bytes | None:
         """A standard image file: the original if it was kept, else PNG or TIFF.
 
-        With `exact`, an original is passed over if it has an EXIF rotation or other channels than reading gives.
+        With `exact`, any decoder gives the pixels that reading does: only a plain, unrotated JPEG is the original.
         """
         self._field(name, Raster, "an Image or a Mask")
         return self._with_blob(where, name, lambda blob: self._reader.codings[name].file(blob, exact))

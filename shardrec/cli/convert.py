@@ -89,6 +89,7 @@ def _print_summary(report: Report) -> None:
         left_out = f", {len(split.notes.skipped):,} left out" if split.notes.skipped else ""
         lines.append(f"{split.path}: {split.samples:,} samples{left_out}, {human_bytes(split.bytes)}, {split.status}")
         lines.append(f"  fields: {', '.join(split.schema)}")
+        lines += [f"  mask values: {', '.join(map(str, split.mask_values))}"] if split.mask_values else []
         lines += [f"  {text}: {count:,}" for text, count in split.notes.counts.items()]
     statuses = {split.status for split in report.splits.values()}
     ending = "Nothing was written." if statuses <= {"listed", "already done"} else f"Done in {report.seconds:.1f} s."

@@ -9,6 +9,7 @@ from shardrec.codecs.raster import RasterCoding
 from shardrec.errors import DamageError, InputError
 from shardrec.fields.base import Size
 
+_DEPTHS = "A field has one depth: state it with Image(dtype=...), or convert the images of each depth apart."
 _LUMA = np.array([19595, 38470, 7471]) / 65536  # ITU-R 601, in Pillow's fixed point.
 
 
@@ -20,9 +21,11 @@ class ImageCoding(RasterCoding):
         found, own = picture.pixels.dtype, picture.pixels.shape[2]
         # Values that happen to fit do not help: a dark 16-bit photograph is not an 8-bit one.
         if found.name in ("uint16", "float32") and not np.can_cast(found, self.dtype):
-            raise InputError(f"the image is {found}, and the field is {self.dtype}.", hint=f"Use dtype='{found}'.")
+            raise InputError(f"the image is {found}, and the field is {self.dtype}.", hint=_DEPTHS)
         if picture.data and found != self.dtype:
-            raise InputError(f"the image is {found}, and the field is {self.dtype}: their values differ in scale.")
+            raise InputError(
+                f"the image is {found}, and the field is {self.dtype}: their values differ in scale.", hint=_DEPTHS
+            )
         if own != self.channels(own) and max(own, self.channels(own)) > 4:
             raise InputError(
                 f"an image of shape {picture.pixels.shape} cannot be read with {self.channels(own)} channels.",

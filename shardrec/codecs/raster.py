@@ -130,7 +130,9 @@ class RasterCoding(Coding):
         cell = blob.cell
         if cell.encoding < Encoding.RAW_TILES:
             data = bytes(blob.read())
-            as_read = cell.orientation == 1 and cell.channels == self.channels(cell.channels)
+            # Decoders disagree about palettes, CMYK and alpha, but not about a plain JPEG.
+            as_read = cell.encoding == Encoding.JPEG and cell.orientation == 1
+            as_read &= cell.channels == self.channels(cell.channels)
             if not exact or (as_read and imagefiles.measure(data)[2] == 1):
                 return data
         pixels = self.decode(blob, None)

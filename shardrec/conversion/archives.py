@@ -27,7 +27,13 @@ _MAX_LINKED = 1_000_000  # Paths that links to folders may add, beyond a few for
 _Entries = Iterable[tuple[str, File | str]]
 
 
-def members(file: File, prefix: str | None = None) -> list[File] | None:
+class Members(list[File]):
+    """What unpacking would give. `stored` also has those that a later member of the same path replaces."""
+
+    stored: list[File]
+
+
+def members(file: File, prefix: str | None = None) -> Members | None:
     """The files of an archive in stored order, or None if it is no archive.
 
     A name is `prefix` (by default the archive's name and "/") and then `File.inner`, the path in the archive.
@@ -38,12 +44,20 @@ def members(file: File, prefix: str | None = None) -> list[File] | None:
     if kind is None:
         return None
     holder = Zip(file, prefix) if kind == "zip" else Archive(unzipped(file) if kind == "tar.gz" else file, prefix)
-    tree = _Tree(file, _zip_entries(holder) if kind == "zip" else _tar_entries(holder))
-    return [
-        found if found.inner == path else File(prefix + path, found.size, found.stamp, holder, found.place)
-        for path, found in tree.files()
-        if not is_junk(path)
-    ]
+    entries = list(_zip_entries(holder) if kind == "zip" else _tar_entries(holder))
+    tree = _Tree(file, entries)
+
+    def named(pairs: Iterable[tuple[str, File | str]]) -> list[File]:
+        return [
+            found if found.inner == path else File(prefix + path, found.size, found.stamp, holder, found.place)
+            for path, found in pairs
+            if isinstance(found, File) and not is_junk(path)
+        ]
+
+    result = Members(named(tree.files()))
+    repeats = len(tree.entries) < len(entries)
+    result.stored = named((_inside(path), entry) for path, entry in entries) if repeats else list(result)
+    return result
 
 
 def archive_kind(file: File) -> str | None:

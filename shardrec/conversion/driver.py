@@ -10,6 +10,8 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from shardrec import dataset
 from shardrec.commit import Commit
 from shardrec.conversion import registry
@@ -20,7 +22,7 @@ from shardrec.conversion.source import Source
 from shardrec.conversion.tasks import Task, as_note, blame, encode, runs
 from shardrec.encoder import Encoder
 from shardrec.errors import InputError, ShardrecError, UsageError
-from shardrec.fields import Field, Image, Raster, Schema
+from shardrec.fields import Field, Image, Mask, Raster, Schema
 from shardrec.format.manifest import MANIFEST
 from shardrec.format.shard import Notes, Summary
 from shardrec.shard_writer import SHARD_BYTES
@@ -105,8 +107,11 @@ def _describe(kind: str, module: Any, source: Source, options: Any) -> Listing:
         if not any(split.items or split.error for split in listing.splits.values()):
             raise InputError(f"found no {kind} samples here.", file=source.label)
     except InputError as error:
-        if (others := registry.fitting(source)) and kind not in others:
-            error.hint = f"It looks like a job for: shardrec convert {' or '.join(others)}"
+        others = registry.fitting(source)
+        # Any images suit `folder`, which is no answer where the converter knows what is lacking.
+        if others and kind not in others and not (error.hint and others == ["folder"]):
+            advice = f"It looks like a job for: shardrec convert {' or '.join(others)}"
+            error.hint = f"{error.hint}\n{advice}" if error.hint and advice not in error.hint else advice
         raise
     return listing
 
@@ -171,7 +176,7 @@ class _Job:
         self.store, self.split, self.settings = store, split, settings
         self.encoder = Encoder(schema, settings.exif, exif, settings.max_side)
         self.fingerprint = hashlib.sha256(ascii((identity, schema.specs(), len(split.items))).encode()).hexdigest()[:32]
-        self.metadata = {"conversion": {"converter": kind, "fingerprint": self.fingerprint}}
+        self.metadata = split.metadata | {"conversion": {"converter": kind, "fingerprint": self.fingerprint}}
         self.commit: Commit | None = None
         self.shards: dict[int, Summary] = {}
         self.status = "already done"
@@ -221,7 +226,8 @@ class _Job:
         return SplitReport(self.store.url, "listed", len(items) - len(skipped), size, self.encoder.schema, notes)
 
     def report(self) -> SplitReport:
-        written = dataset.open(self.store)
-        return SplitReport(
-            self.store.url, self.status, len(written), written.stored_bytes, written.schema, written.notes
-        )
+        ds = dataset.open(self.store)
+        mask = ds.schema.get("mask")
+        unnamed = isinstance(mask, Mask) and mask.names is None and mask.item_type is not None
+        values = np.unique(ds.catalog.items("mask").items["id"]).tolist() if unnamed else []
+        return SplitReport(self.store.url, self.status, len(ds), ds.stored_bytes, ds.schema, ds.notes, values)

@@ -37,6 +37,7 @@ class Split:
     schema: Mapping[str, Any]
     items: list[Item] = field(default_factory=list)
     oddities: Counter[str] = field(default_factory=Counter)  # Counted in the closing report, by description.
+    metadata: dict[str, Any] = field(default_factory=dict)  # JSON about the whole, kept as `ds.metadata`.
     error: InputError | None = None  # Why none of it can be converted. Raised only if the split is chosen.
 
 

@@ -17,6 +17,7 @@ class SplitReport:
     bytes: int  # Of the shards; in a dry run, of the source files.
     schema: Schema
     notes: Notes
+    mask_values: Sequence[int] = ()  # Of a `mask` without class names, since nothing else says what it holds.
 
 
 @dataclass(frozen=True)

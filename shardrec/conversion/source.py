@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
-from shardrec.conversion.archives import SUFFIXES, archive_kind, members
+from shardrec.conversion.archives import SUFFIXES, Members, archive_kind, members
 from shardrec.conversion.files import File, Folder, is_junk
 from shardrec.conversion.inflating import unzipped
 from shardrec.conversion.locations import Located, Options, absolute, locate
@@ -52,6 +52,11 @@ class Root:
         """A folder's by name, an archive's in stored order. For a given file, its folder's, listed on first use."""
         return self._listing.files()
 
+    @property
+    def stored(self) -> list[File]:
+        """`files`, and also a tar's members that a later one of the same path hides."""
+        return self.files.stored if isinstance(self.files, Members) else self.files
+
 
 class Source:
     """The files in some folders and archives, without junk and without the folder `exclude`.
@@ -72,13 +77,15 @@ class Source:
         archives = [file if (file := each.file("")) and archive_kind(file) else None for each in found]
         paths = [f"{each.folder}/{each.base}" if archive else each.folder for each, archive in zip(found, archives)]
         prefixes = _prefixes({path: archive is not None for path, archive in zip(paths, archives)})
-        output = None if exclude is None else absolute(os.fspath(exclude), storage_options)
+        # A folder that is given itself is not listed again as part of one round it.
+        apart = {each.folder for each in found if not each.base}
+        apart |= set() if exclude is None else {absolute(os.fspath(exclude), storage_options)}
 
         listings: dict[str, _Listing] = {}
         self.roots: list[Root] = []
         for each, archive, path in zip(found, archives, paths):
             prefix = prefixes[path]
-            lister = partial(members, archive, prefix) if archive else partial(_walk, each, prefix, output)
+            lister = partial(members, archive, prefix) if archive else partial(_walk, each, prefix, apart)
             listing = listings.setdefault(path, _Listing(prefix, lister))
             given = None if archive else each.file(prefix)
             self.roots.append(Root(each.store.path(each.base), given, listing))
@@ -145,9 +152,9 @@ def _prefixes(is_archive: dict[str, bool]) -> dict[str, str]:
     return prefixes
 
 
-def _walk(located: Located, prefix: str, output: str | None) -> list[File]:
+def _walk(located: Located, prefix: str, apart: set[str]) -> list[File]:
     holder = Folder(located.store, prefix)
-    excluded = _ways_into(located.folder, output) if output else ()
+    excluded = tuple(way for inside in apart for way in _ways_into(located.folder, inside))
     return [
         File(prefix + name, size, stamp, holder)
         for name, (size, stamp) in sorted(located.store.walk().items())
