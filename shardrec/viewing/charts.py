@@ -24,13 +24,14 @@ def sizes(heights: np.ndarray, widths: np.ndarray) -> Markup:
     used = np.flatnonzero(counts)
     used = used[np.argsort(-counts[used])]
     means = (np.bincount(squares, side)[used] / counts[used] for side in (heights, widths))
+    growth = float(np.clip(30 / math.sqrt(len(used)), 1, 6))  # Many large dots would merge.
     dots = [
         tag(
             "circle",
             tag("title", f"{count:,} at about {height:.0f}x{width:.0f}"),
             cx=_x(width / x_end),
             cy=_y(height / y_end),
-            r=2.5 + 7 * math.sqrt(count / counts.max()) * (1 - 1 / math.sqrt(counts.max() + 0.5)),
+            r=2 + growth * math.sqrt(count / counts.max()),
             fill_opacity=0.55,
         )
         for count, height, width in zip(counts[used], *means)

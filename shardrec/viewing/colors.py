@@ -63,7 +63,7 @@ def visible(pixels: np.ndarray, bands: Sequence[int] | None, was_8_bit: bool) ->
         groups = np.split(pixels, len(bands) if spectral else 1, axis=2)
         pixels = np.concatenate([_stretched(group) for group in groups], axis=2)
         notes.append("stretched")
-    return np.broadcast_to(pixels, (*pixels.shape[:2], 3)), ", ".join(notes)
+    return np.broadcast_to(pixels, (*pixels.shape[:2], 3)), " ".join(notes)
 
 
 def _stretched(pixels: np.ndarray) -> np.ndarray:

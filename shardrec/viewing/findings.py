@@ -61,8 +61,9 @@ def _boxes(split: str, ds: Dataset) -> Iterator[Finding]:
         if isinstance(field, Boxes):
             column = ds.column(name)
             boxes, owners = column.items, column.owners()
-            empty = (boxes[:, 2:] <= boxes[:, :2]).any(axis=1)
-            yield _samples(split, ds, np.unique(owners[empty]), f"with an empty box in {name}")
+            # Where a source counts both ends, as VOC does, an empty box is one pixel across.
+            empty = (boxes[:, 2:] - boxes[:, :2] <= 1).any(axis=1)
+            yield _samples(split, ds, np.unique(owners[empty]), f"with {name} that are empty or one pixel across")
             yield _samples(split, ds, np.flatnonzero(column.counts == 0), f"without any {name}")
 
 

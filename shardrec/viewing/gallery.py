@@ -13,8 +13,7 @@ from shardrec.viewing.markup import Markup, tag
 from shardrec.viewing.painter import Entry, Panel, Style, paint
 
 _WIDEST = 2.2  # Times the height.
-_LEAST_WIDTH = 84  # Room for a caption.
-_LINE = "overflow:hidden;text-overflow:ellipsis;white-space:nowrap"
+_LEAST_WIDTH = 96  # Room for a caption.
 _SWATCHES = {
     "area": "background:{}",
     "box": "border:3px solid {}",
@@ -44,7 +43,7 @@ def gallery(ds: Dataset, count: int, height: int, budget: float, *, brief: bool 
     panels = [paint(scene, sheet.fitted(scene.size, height, width), Style(names=not brief)) for scene in found]
     row = "display:flex;flex-wrap:wrap;font-size:12px;line-height:1.4;margin:8px 0;"
     return [
-        tag("div", map(_figure, panels), style=row + "gap:10px 8px;align-items:flex-end"),
+        tag("div", map(_figure, panels), style=row + "gap:10px 8px;align-items:flex-start"),
         tag("div", map(_entry, sheet.legend(panels)), style=row + "gap:2px 12px"),
     ]
 
@@ -55,11 +54,15 @@ def _figure(panel: Panel) -> Markup:
     source = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
     return tag(
         "div",
-        tag("img", src=source, alt=panel.title, style="display:block;max-width:100%;margin:0 0 2px;border-radius:3px"),
-        tag("div", panel.title, style=_LINE),
-        tag("div", panel.detail, style=_LINE + ";opacity:.7"),
-        title=f"{panel.title}  {panel.detail}",
-        style=f"width:{max(panel.picture.width, _LEAST_WIDTH)}px;max-width:100%",
+        tag(
+            "img",
+            src=source,
+            alt=panel.caption[0],
+            style="display:block;max-width:100%;margin:0 0 2px;outline:1px solid #8884",
+        ),
+        (tag("div", line) for line in panel.caption[:-1]),
+        tag("div", panel.caption[-1], style="opacity:.7"),
+        style=f"width:{max(panel.picture.width, _LEAST_WIDTH)}px;max-width:100%;overflow-wrap:anywhere",
     )
 
 

@@ -73,4 +73,13 @@ def _load(name: str | None) -> Any:
 @lru_cache(4096)
 def _has(font: Any, character: str) -> bool:
     """A font draws every character that it lacks as the same box."""
-    return character == " " or bytes(font.getmask(character)) != bytes(font.getmask(_UNASSIGNED))
+    plain = _unshaped(font)
+    return character == " " or bytes(plain.getmask(character)) != bytes(plain.getmask(_UNASSIGNED))
+
+
+@lru_cache
+def _unshaped(font: Any) -> Any:
+    """Shaping would give a lone accent something to sit on, and so another box."""
+    if font.layout_engine == ImageFont.Layout.BASIC:
+        return font
+    return font.font_variant(layout_engine=ImageFont.Layout.BASIC)

@@ -18,7 +18,7 @@ _CLASSES_OPEN, _MOST_CLASSES = 25, 2000
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = Markup("""
 :root { color-scheme: light dark; --rule: #8884 }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 1120px; margin: 0 auto; padding: 16px 16px 48px }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 1110px; margin: 0 auto; padding: 16px 16px 48px }
 h1, h2, h3, p, li, summary { overflow-wrap: anywhere }
 h1 { font-size: 24px; margin: 12px 0 4px }
 h2 { font-size: 20px; margin: 36px 0 4px; padding-top: 14px; border-top: 1px solid var(--rule) }
@@ -27,11 +27,11 @@ p { margin: 4px 0 }
 summary { cursor: pointer }
 .finding { border-left: 3px solid #e8a020; background: #e8a02018; padding: 5px 12px; margin: 6px 0 }
 .finding ul { margin: 4px 0; padding-left: 20px; font-size: 13px; max-height: 20em; overflow-y: auto }
-.charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(300px, 100%), 1fr)); gap: 12px 24px }
-.chart { margin: 16px 0 0; max-width: 440px }
+.charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(360px, 100%), 1fr)); gap: 12px 24px }
+.chart { margin: 16px 0 0; max-width: 460px }
 .chart figcaption { font-weight: 600; overflow-wrap: anywhere }
 .classes { width: 100%; table-layout: fixed; border-collapse: collapse; font-size: 13px }
-.classes :is(th, td) { padding: 2px 0 2px 8px; text-align: right; font-variant-numeric: tabular-nums; width: 4.4em }
+.classes :is(th, td) { padding: 2px 0 2px 8px; text-align: right; font-variant-numeric: tabular-nums; width: 4.8em }
 .classes :is(th, td):first-child { padding: 2px 0; text-align: left; width: 24%; overflow-wrap: anywhere }
 .classes :is(th, td):nth-child(2) { width: auto }
 .classes th { border-bottom: 1px solid var(--rule); vertical-align: bottom }
@@ -68,7 +68,8 @@ def report(source: Location | Dataset | Mapping[str, Dataset], count: int = 12) 
         tag("h1", "Dataset report"),
         (tag("p", tag("b", ds.path), " ", summary.headline(ds)) for ds in splits.values()),
         tag("h2", "Findings"),
-        list(_findings(splits)) or tag("p", "None."),
+        list(_findings(splits))
+        or tag("p", "No identical images, absent classes, empty boxes or masks, or lost samples."),
         (_split(name, ds, count, _REPORT_VALUES / len(splits)) for name, ds in splits.items()),
     ]
     return "<!doctype html>\n" + tag("html", tag("head", head), tag("body", body), lang="en")
@@ -104,7 +105,7 @@ def _split(name: str, ds: Dataset, count: int, budget: float) -> Markup:
         "section",
         tag("h2", name or "Samples"),
         _fields(ds),
-        gallery(ds, count, 170, budget),
+        gallery(ds, count, 180, budget),
         tag("div", _charts(ds), class_="charts"),
         (_balance(ds, field) for field in class_fields(ds.schema)),
     )

@@ -1,5 +1,6 @@
 """One scene as a picture: its image, then masks, boxes, keypoints and names."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -42,8 +43,7 @@ class Entry(NamedTuple):
 
 class Panel(NamedTuple):
     picture: Pillow.Image
-    title: str
-    detail: str
+    caption: list[str]  # The key and the labels, if it has them, then the size.
     legend: set[Entry]
 
 
@@ -56,6 +56,7 @@ class _Painter:
     def __init__(self, scene: Scene, size: tuple[int, int], style: Style) -> None:
         self.scene, self.size, self.style = scene, size, style
         self.legend: set[Entry] = set()
+        self.taken = np.zeros(size, bool)  # What a name must not cover.
         self.has_image = scene.frame is not None and isinstance(scene.fields[scene.frame], Image)
         own = scene.values[scene.frame].shape[:2] if scene.frame else size
         self.scale = np.divide(size, own)[::-1]  # Of x and y.
@@ -74,12 +75,12 @@ class _Painter:
         pen, tags = ImageDraw.Draw(picture), []
         for place, owner in enumerate(owners):
             tags += self._boxes(pen, owner, place if len(owners) > 1 and place else None)
-        self._names(pen, tags if self.style.names else [])
         for name, value in scene.values.items():
             if isinstance(scene.fields[name], Keypoints):
                 self._keypoints(pen, value, scene.fields[name])
+        self._names(pen, tags if self.style.names else [])
         size = "{}x{}".format(*scene.size) if scene.frame else "no image"
-        return Panel(picture, scene.title, "  ".join(filter(None, [*self._labels(), size, note])), self.legend)
+        return Panel(picture, [*filter(None, [scene.title, *self._labels()]), f"{size} {note}".strip()], self.legend)
 
     def _image(self) -> tuple[np.ndarray, str]:
         if not self.has_image:
@@ -145,12 +146,13 @@ class _Painter:
         entries = classes or [Entry("box", -1, owner, numbered(place or 0))] * len(boxes)
         for box, entry in zip(boxes, entries):
             pen.rectangle(box, outline=entry.color, width=1 if _side(box) < _SMALL_BOX else 2)
+            if max(box[2] - box[0], box[3] - box[1]) < _SMALL_BOX:
+                self._take(*box)
         self.legend.update(entries)
         return list(zip(boxes, classes or ()))
 
     def _names(self, pen: ImageDraw.ImageDraw, tags: list[tuple[list[int], Entry]]) -> None:
         """Largest boxes first. A name that has no free place is left to the legend."""
-        taken = np.zeros(self.size, bool)
         height, width = self.size
         for (left, top, right, bottom), entry in sorted(tags, key=lambda tag: -_side(tag[0])):
             if _side([left, top, right, bottom]) < _SMALL_BOX:
@@ -158,9 +160,9 @@ class _Painter:
             text = Lettering.fit(entry.name, min(width - 6, 200))
             wide = text.width + 6
             x = max(min(left, width - wide), 0)
-            for y in top - LINE, top, bottom + 1 - LINE:
-                if 0 <= y <= height - LINE and not taken[y : y + LINE, x : x + wide].any():
-                    taken[max(y - 1, 0) : y + LINE + 1, max(x - 1, 0) : x + wide + 1] = True
+            for y in top - LINE, top, bottom + 1 - LINE, bottom + 1:
+                if 0 <= y <= height - LINE and not self.taken[y : y + LINE, x : x + wide].any():
+                    self._take(x - 1, y - 1, x + wide, y + LINE)
                     pen.rectangle((x, y, x + wide - 1, y + LINE - 1), entry.color)
                     text.draw(pen, x + 3, y, ink_on(entry.color))
                     break
@@ -176,9 +178,14 @@ class _Painter:
                 color = _SIDES[sides[number]] if number in sides else _WHITE
                 fill, outline = (_BLACK, color) if (points[number, 2:] == 1).any() else (color, _BLACK)
                 pen.ellipse((x - radius - 0.5, y - radius - 0.5, x + radius, y + radius), fill, outline)
+                self._take(x - radius, y - radius, x + radius, y + radius)
                 if number in sides:
                     name = field.names[field.flip_pairs[0][sides[number]]]
                     self.legend.add(Entry("point", sides[number], f"side of {name}", color))
+
+    def _take(self, *box: float) -> None:
+        left, top, right, bottom = (max(round(edge), 0) for edge in box)
+        self.taken[top : bottom + 1, left : right + 1] = True
 
     def _labels(self) -> list[str]:
         """Of the whole sample."""
@@ -208,4 +215,5 @@ def _edges(ids: np.ndarray) -> np.ndarray:
 
 
 def _side(box: Sequence[int]) -> int:
-    return min(box[2] - box[0], box[3] - box[1])
+    """Of a square of the same area."""
+    return math.isqrt((box[2] - box[0]) * (box[3] - box[1]))

@@ -11,17 +11,17 @@ from shardrec.viewing.lettering import LINE, Lettering
 from shardrec.viewing.painter import Entry, Panel, Style, paint, stripes
 from shardrec.viewing.scenes import Scene
 
-_PAPER, _INK, _FAINT = (255, 255, 255), (28, 32, 38), (98, 106, 118)
-_GAP, _CAPTION, _SWATCH = 10, 2 * LINE + 4, 12
+_PAPER, _INK, _FAINT, _RULE = (255, 255, 255), (28, 32, 38), (98, 106, 118), (222, 225, 230)
+_GAP, _SWATCH = 10, 12
 _LEAST_HEIGHT, _TINY_SHOWN_AT = 110, 224
 _ASPECTS = 0.45, 6  # A more extreme image gets a cell of this width / height, to leave room for its caption.
 _MOST_ENTRIES = 80
 
 
 class Cell(NamedTuple):
+    row: int
     left: int
-    top: int
-    height: int
+    foot: int  # Where the picture ends, not counting the captions above it.
     width: int
     picture: tuple[int, int]  # (height, width), inside the cell.
 
@@ -36,15 +36,16 @@ def arrange(sizes: Any, width: int) -> list[Cell]:
     heights = [min((room - _GAP * (len(row) - 1)) / aspects[row].sum(), tallest) for row in rows]
     if np.ptp(aspects) == 0:
         heights = [heights[0]] * len(rows)
-    cells, top = [], _GAP
-    for row, exact in zip(rows, heights):
+    cells, foot = [], 0
+    for number, (row, exact) in enumerate(zip(rows, heights)):
         height, ends = max(int(exact), 1), np.rint(np.cumsum([0, *aspects[row]]) * exact).astype(int).tolist()
-        for place, (size, start, end) in enumerate(zip(sizes[row], ends, ends[1:])):
-            picture = height, max(end - start, 1)
-            if not _ASPECTS[0] <= size[1] / size[0] <= _ASPECTS[1]:
-                picture = fitted(size, *picture)
-            cells.append(Cell(start + _GAP * (place + 1), top, height, end - start, picture))
-        top += height + _CAPTION + _GAP
+        pictures = [
+            (height, max(wide, 1)) if size[1] / size[0] == aspect else fitted(size, height, wide)
+            for size, aspect, wide in zip(sizes[row].tolist(), aspects[row], np.diff(ends).tolist())
+        ]
+        foot += _GAP + max(pictures)[0]
+        for place, (picture, start, end) in enumerate(zip(pictures, ends, ends[1:])):
+            cells.append(Cell(number, start + _GAP * (place + 1), foot, end - start, picture))
     return cells
 
 
@@ -70,17 +71,20 @@ def compose(scenes: Sequence[Scene], width: int, style: Style) -> Pillow.Image:
     """A sheet that is at most `width` pixels wide."""
     cells = arrange([scene.size for scene in scenes], width)
     panels = [paint(scene, cell.picture, style) for scene, cell in zip(scenes, cells)]
-    bottom = cells[-1].top + cells[-1].height + _CAPTION + _GAP
+    caption = 4 + LINE * max(len(panel.caption) for panel in panels)
+    bottom = cells[-1].foot + (cells[-1].row + 1) * caption + _GAP
     width = min(max(*(cell.left + cell.width + _GAP for cell in cells), 320), width)
     places = _flow(legend(panels), width, bottom)
     sheet = Pillow.new("RGB", (width, places[-1][1] + LINE + _GAP if places else bottom), _PAPER)
     pen = ImageDraw.Draw(sheet)
     for panel, cell in zip(panels, cells):
-        sheet.paste(panel.picture, (cell.left, cell.top + cell.height - panel.picture.height))
+        foot, (high, wide) = cell.foot + cell.row * caption, cell.picture
+        pen.rectangle((cell.left - 1, foot - high - 1, cell.left + wide, foot), outline=_RULE)  # For white images.
+        sheet.paste(panel.picture, (cell.left, foot - high))
         room = cell.width if len(cells) > 1 else width - 2 * _GAP
-        lines = [(text, color) for text, color in ((panel.title, _INK), (panel.detail, _FAINT)) if text]
-        for number, (text, color) in enumerate(lines):
-            Lettering.fit(text, room).draw(pen, cell.left, cell.top + cell.height + 3 + number * LINE, color)
+        for number, text in enumerate(panel.caption):
+            color = _INK if number < len(panel.caption) - 1 else _FAINT
+            Lettering.fit(text, room).draw(pen, cell.left, foot + 3 + number * LINE, color)
     for left, top, entry, lettering in places:
         _swatch(sheet, left, top + (LINE - _SWATCH) // 2, entry)
         lettering.draw(pen, left + _SWATCH + 5, top, _INK)
@@ -88,7 +92,9 @@ def compose(scenes: Sequence[Scene], width: int, style: Style) -> Pillow.Image:
 
 
 def legend(panels: Iterable[Panel]) -> list[Entry]:
-    entries = sorted({entry for panel in panels for entry in panel.legend})
+    """A class that a mask and boxes show in one colour is listed once."""
+    marked = sorted({entry for panel in panels for entry in panel.legend})
+    entries = sorted({(entry.name, entry.color): entry for entry in reversed(marked)}.values())
     if len(entries) <= _MOST_ENTRIES:
         return entries
     return [*entries[:_MOST_ENTRIES], Entry("", 0, f"and {len(entries) - _MOST_ENTRIES:,} more", _PAPER)]

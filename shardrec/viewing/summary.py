@@ -24,14 +24,14 @@ _ENCODINGS: dict[int, str] = {
 
 
 def open_splits(path: Location) -> dict[str, Dataset]:
-    """The datasets in the folders of `path`, by name. A path that is itself a dataset has the one name ""."""
+    """The datasets in the folders of `path` by name, test sets last. If `path` is one itself, its name is empty."""
     store = open_store(path)
     try:
         return {"": dataset.open(store)}
     except MissingFileError:
         if not (names := index.splits(store)):
             raise
-    return {name: dataset.open(store.child(name)) for name in names}
+    return {name: dataset.open(store.child(name)) for name in sorted(names, key=lambda name: "test" in name)}
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,9 @@ class FieldSummary:
     def row(self) -> tuple[str, ...]:
         """The text under each of `COLUMNS`."""
         sides = zip(self.smallest, self.largest)
-        shape = ", ".join("N" if low is None else f"{low}" if low == high else f"{low}..{high}" for low, high in sides)
+        shape = ", ".join(
+            "any" if low is None else f"{low}" if low == high else f"{low}..{high}" for low, high in sides
+        )
         kind = f"{type(self.field).__name__} {self.field.dtype or ''}".strip()
         stored = f"{human_bytes(self.bytes)} {', '.join(self.encodings)}".strip()
         return self.name, kind, shape and f"({shape})", stored, ", ".join(self._contents())
@@ -60,13 +62,13 @@ class FieldSummary:
     def _contents(self) -> list[str]:
         field, parts = self.field, []
         if self.objects is not None and field.of is None:
-            parts.append(counted(self.objects, "item"))
+            parts.append(f"{self.objects:,} in all")
         if field.names:
             parts.append(counted(len(field.names), "point" if isinstance(field, Keypoints) else "class"))
         if isinstance(field, Mask) and field.ignore is not None:
             parts.append(f"ignore {field.ignore}")
         if field.of is not None:
-            parts.append(f"for each of {field.of}")
+            parts.append(f"tied to {field.of}")
         if self.absent:
             parts.append(f"absent from {self.absent:,}")
         return parts
