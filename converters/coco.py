@@ -28,7 +28,7 @@ _KINDS = {
     "panoptic": (("panoptic",), "segment_"),
     "stuff": (("stuff",), "stuff_"),
 }
-_ROLES = "instances", "keypoints", "panoptic", "stuff", "captions", "image list"
+_ROLES = "instances", "keypoints", "panoptic", "stuff", "captions", "image_info"
 _MISSING = "is missing."
 _STORED = "id", "file_name", "height", "width"
 
@@ -76,6 +76,7 @@ def describe(source: Source, options: Options) -> Listing:
         split.schema = {**split.schema, "image_id": Array("int64") if numbered else Text()}
         split.schema |= {"file_name": Text(), "image_info": Json()}
         split.items += _orphans(part)
+        split.metadata = {"coco": {role: document.about for role, document in part.documents.items()}}
     for item in () if numbered else items:
         item.values["image_id"] = str(item.values["image_id"])
     # The official images were annotated as stored. Exports say nothing either way.
@@ -105,7 +106,7 @@ def _parts(source: Source, messages: list[str]) -> dict[str, _Part]:
 
 def _files_by_split(source: Source) -> dict[str, list[File]]:
     given = [root.given for root in source.roots if root.given and root.given.suffix == ".json"]
-    files = given or [file for file in source.files if is_coco(file) or _is_named(file)]
+    files = given or [file for file in source.files if is_coco(file) or _is_suspect(file)]
     if not files:
         hint = "Give the annotations, as a JSON file, a folder or a zip, as another SOURCE."
         raise InputError("there is no COCO annotation file here.", file=source.label, hint=hint)
@@ -119,9 +120,11 @@ def _files_by_split(source: Source) -> dict[str, list[File]]:
     return dict(sorted(grouped.items(), key=lambda item: (not item[0].lower().startswith("train"), item[0])))
 
 
-def _is_named(file: File) -> bool:
-    """Whether the name alone promises annotations, so that an empty or foreign file is reported."""
-    return file.suffix == ".json" and (file.stem.startswith("instances_") or file.stem.endswith(".coco"))
+def _is_suspect(file: File) -> bool:
+    """Whether a file that is not COCO's deserves an error: its name promises annotations, or its export failed."""
+    return file.suffix == ".json" and (
+        not file.size or file.stem.startswith("instances_") or file.stem.endswith(".coco")
+    )
 
 
 def _documents(files: Sequence[File]) -> dict[str, Document]:
@@ -138,7 +141,7 @@ def _documents(files: Sequence[File]) -> dict[str, Document]:
 def _role(document: Document) -> str:
     stem = document.file.stem
     if document.annotations is None or ("image_info" in stem and not document.annotations):
-        return "image list"
+        return "image_info"
     if "caption" in document.keys and "category_id" not in document.keys:
         if stem.startswith("instances"):
             hint = "Put the instances file in its place, or name this one captions_*.json."

@@ -26,6 +26,7 @@ class Document:
     images: dict[Id, dict[str, Any]] = field(default_factory=dict)
     categories: dict[Id, dict[str, Any]] = field(default_factory=dict)
     annotations: dict[Id, list[bytes]] | None = None  # By image, for `unpack`. None in a file that only lists images.
+    about: dict[str, Any] = field(default_factory=dict)  # What it says of the whole dataset.
     keys: set[str] = field(default_factory=set)  # Those that any annotation gives a value for.
     points: dict[Id, int] = field(default_factory=dict)  # How many keypoints the objects of a category have.
     oddities: Counter[str] = field(default_factory=Counter)
@@ -50,6 +51,12 @@ def identifier(value: Any) -> Id:
     raise InputError(f"an id must be a whole number or a string, not {value!r:.40}.")
 
 
+def _with_whole_id(entry: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(id := entry.get("id"), float) and id.is_integer():
+        entry["id"] = int(id)
+    return entry
+
+
 def unpack(annotations: list[bytes]) -> list[dict[str, Any]]:
     return [msgpack.unpackb(data) for data in annotations]
 
@@ -63,6 +70,7 @@ def read_document(file: File) -> Document:
             raise InputError("this is not a COCO annotation file: it has no `images`.")
         document.images = _by_id(top, "images", "file_name")
         document.categories = _by_id(top, "categories", "name")
+        document.about = {key: top[key] for key in ("info", "licenses", "categories") if top.get(key)}
         if top.get("annotations") is not None:
             grouped = defaultdict(list)
             for entry in _list(top, "annotations"):
@@ -97,7 +105,7 @@ def _by_id(top: dict[str, Any], key: str, name: str) -> dict[Id, dict[str, Any]]
     for entry in _list(top, key):
         if not isinstance(entry, dict) or "id" not in entry or not isinstance(entry.get(name), str | int):
             raise InputError(f"each of `{key}` needs an `id` and a `{name}`, and this does not: {entry!r:.100}")
-        entry[name] = str(entry[name])
+        entry[name] = str(_with_whole_id(entry)[name])
         if (twin := found.setdefault(identifier(entry["id"]), entry))[name] != entry[name]:
             raise InputError(f"two `{key}` have the id {entry['id']!r}: {twin[name]} and {entry[name]}.")
     return found
@@ -122,7 +130,8 @@ class _Packer:
             document.points[identifier(entry.get("category_id"))] = len(points) // 3
         if not document.keys.issuperset(entry):
             document.keys.update(key for key, value in entry.items() if value not in (None, []))
-        document.numbered &= type(entry.get("id")) is int
+        if type(entry.get("id")) is not int:
+            document.numbered &= type(_with_whole_id(entry).get("id")) is int
         return _Packed(image, self._pack(entry))
 
     def _rings(self, polygon: list[Any]) -> list[Any]:

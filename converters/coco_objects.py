@@ -113,7 +113,9 @@ class Objects:
     def _row(self, annotation: dict[str, Any], labels: dict[Id, int]) -> dict[str, Any]:
         try:
             label = _label(annotation, labels)
-            x, y, width, height = _box(annotation)
+            outline = annotation.get("segmentation") or []
+            outline = [np.asarray(ring, float) for ring in outline] if isinstance(outline, list) else outline
+            x, y, width, height = _box(annotation.get("bbox"), outline)
             if width < 0 or height < 0:
                 raise InputError(f"its bbox {[x, y, width, height]} has a negative size.")
             area = annotation.get("area")
@@ -121,7 +123,7 @@ class Objects:
             return {
                 "boxes": [x, y, x + width, y + height],
                 "labels": label,
-                "masks": annotation.get("segmentation") or [],
+                "masks": outline,
                 "keypoints": self._points(annotation, label) if "keypoints" in self.fields else None,
                 "iscrowd": bool(int(annotation.get("iscrowd") or 0)),
                 "area": width * height if area is None else float(area),
@@ -159,8 +161,7 @@ def _label(annotation: dict[str, Any], labels: dict[Id, int]) -> int:
     return labels[identifier(id)]
 
 
-def _box(annotation: dict[str, Any]) -> list[float]:
-    box, outline = annotation.get("bbox"), annotation.get("segmentation")
+def _box(box: Any, outline: Any) -> list[float]:
     if not box and outline and isinstance(outline, list):
         points = np.concatenate([np.reshape(ring, (-1, 2)) for ring in outline])
         box = [*points.min(axis=0), *np.ptp(points, axis=0)]

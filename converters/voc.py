@@ -96,7 +96,9 @@ def _listed_parts(source: Source, samples: Samples, task: str | None, messages: 
                 needed = _NEEDED[own] if _NEEDED[own] in present or not present else present[0]
                 parts[prefix + name] = _listed_part(name, group, needed, masks)
             else:
-                messages.append(f"None of the images in {lists[name].inner} is here, so it was not converted.")
+                messages.append(f"{lists[name].inner} names no image that is here, so it was not converted.")
+    if sets and not parts:
+        raise InputError("\n".join(["no list in ImageSets can be converted.", *messages]), file=source.label)
     return parts
 
 

@@ -138,7 +138,7 @@ def image_sets(source: Source) -> dict[tuple[str, str], dict[str, File]]:
     for file in sorted(source.files, key=lambda file: file.name):
         if match := _LIST.search(file.name):
             rows = [row for row in map(str.strip, file.text().split("\n")) if row]
-            if rows and not ("_" in file.stem and all(map(_CLASS_ROW.fullmatch, rows))):
+            if not (rows and "_" in file.stem and all(map(_CLASS_ROW.fullmatch, rows))):
                 twin = sets[kit(file), (match[1] or "Main").lower()].setdefault(file.stem, file)
                 if twin.text().split() != file.text().split():
                     raise InputError(f"{twin} is another list of this split.", file=file, hint="Give only one of them.")

@@ -1,5 +1,6 @@
 """One Pascal VOC annotation file."""
 
+import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -93,7 +94,8 @@ def _object(element: Element) -> Object:
             if text.strip().lower() not in _TRUTHS:
                 raise InputError(f"<{flag}> must be 0 or 1, not {text!r:.40}.")
             flags[flag] = _TRUTHS[text.strip().lower()]
-    return Object(_text(element, "name"), box, flags, _children(element, ("name", "bndbox", *FLAGS)))
+    name = unicodedata.normalize("NFC", _text(element, "name"))
+    return Object(name, box, flags, _children(element, ("name", "bndbox", *FLAGS)))
 
 
 def _text(element: Element, path: str) -> str:

@@ -33,7 +33,12 @@ def recognises(source: Source) -> bool:
 
 def describe(source: Source, options: Options) -> Listing:
     listing = Listing({})
-    for name, file in _lists(source).items():
+    lists = _lists(source)
+    folders = {part for folder in {file.folder for file in source.files} for part in folder.split("/")}
+    for name in ("train", "val", "test"):
+        if f"WIDER_{name}" in folders and name not in lists:
+            listing.messages.append(f"WIDER_{name} has no list, so it was not converted.")
+    for name, file in lists.items():
         split = _split(source, name, file)
         if any(item.values for item in split.items):
             listing.splits[name] = split
@@ -87,6 +92,8 @@ def _entries(file: File) -> list[_Rows]:
             entries[-1].append((line, text))
         elif text:
             raise InputError(f"expected an image's path, not {text!r:.60}.", file=file, line=line)
+    if not entries:
+        raise InputError("the list is empty.", file=file)
     return entries
 
 

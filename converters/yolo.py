@@ -70,7 +70,7 @@ def describe(source: Source, options: Options) -> Listing:
 
 def _find_description(source: Source) -> File:
     given = [root.given for root in source.roots if root.given and root.given.suffix in (".yaml", ".yml")]
-    found = given or list(filter(is_description, source.files))
+    found = given or list(filter(is_description, source.files)) or [f for f in source.files if f.base == "data.yaml"]
     if not found:
         hint = "Write one beside the images, such as: {train: images/train, val: images/val, names: [cat, dog]}"
         raise InputError("there is no YAML file with `names` and `train` here.", file=source.label, hint=hint)

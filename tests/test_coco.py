@@ -215,6 +215,7 @@ def test_a_whole_official_download_converts_with_no_option(convert, tmp_path, pa
     assert sorted(out) == sorted([*splits, "test-dev2017"])
     assert list(out["test-dev2017"].schema) == ["image", "image_id", "file_name", "image_info"]
     assert "mask" not in out["val2014"].schema and out["train2017"].schema["keypoints"].flip_pairs == ((1, 2),)
+    assert out["val2017"].metadata["coco"]["stuff"] == {"categories": [{"id": 187, "name": "sky"}]}
     sample = out["val2017"][0]
     assert sample["keypoints"].tolist() == [[[0, 0, 0]] * 3, [[1, 2, 2], [3, 4, 1], [0, 0, 0]]]
     assert sample["captions"] == ["x", "y"] and sample["stuff_masks"].all()
@@ -268,3 +269,13 @@ def test_real_panoptic_masks_agree_with_their_png_and_their_detection_file(sampl
         assert np.array_equal(sample["instances"], colours @ [1, 256, 65536])
         for mask, label in zip(sample["masks"], sample["labels"]):
             assert (sample["mask"][mask == 1] == label).all()
+
+
+@pytest.mark.parametrize("spell", [float, str])
+def test_numbers_may_be_written_with_a_point_or_as_text(convert, spell):
+    source = export(thing(segmentation=[TRIANGLE]))
+    respelled = json.dumps(json.loads(source["result.json"], parse_int=spell, parse_float=spell))
+    clean, other = (convert(files)["train"][0] for files in (source, source | {"result.json": respelled}))
+    for name in ("boxes", "labels", "masks", "area", "iscrowd"):
+        assert np.array_equal(clean[name], other[name])
+    assert other["image_id"] == (1 if spell is float else "1")

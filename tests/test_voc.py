@@ -240,3 +240,12 @@ def test_raccoon_xml_equals_its_csv_up_to_the_origin(samples, tmp_path):
         (r["filename"][:-4], int(r["xmin"]) - 1, int(r["ymin"]) - 1, int(r["xmax"]), int(r["ymax"])) for r in rows
     ]
     assert sorted((sample["key"], *box) for sample in train for box in sample["boxes"].tolist()) == sorted(expected)
+
+
+def test_lists_that_name_nothing_are_an_error_not_one_big_split(convert):
+    with pytest.raises(InputError, match=r"val\.txt names no image"):
+        convert(flat(xml(thing())) | {"ImageSets/Main/val.txt": ""})
+
+
+def test_lists_for_a_task_without_annotations_are_passed_over(convert):
+    assert list(convert(kit(2012, SETS))) == ["train", "val"]

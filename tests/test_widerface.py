@@ -84,3 +84,8 @@ def test_images_or_lists_alone_say_what_else_to_give(convert):
 def test_the_listing_can_be_sent_to_workers(tmp_path):
     listing = pickled_listing("widerface", lay_out(tmp_path, files(f"0--Parade/a.jpg\n1\n{FACE}")))
     assert [item.key for item in listing.splits["train"].items] == ["0--Parade/a"]
+
+
+def test_images_without_a_list_are_mentioned(convert):
+    out = convert(files(f"0--Parade/a.jpg\n1\n{FACE}") | {"WIDER_val/images/0--Parade/v.jpg": picture()})
+    assert out.messages == "WIDER_val has no list, so it was not converted."
