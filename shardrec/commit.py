@@ -49,10 +49,9 @@ class Commit:
                 _check_target(ledger, mode)
                 self.schema = self.whole_schema = Schema({} if schema is None else schema)
             self.whole_schema.check_complete()
-            unfinished = ledger.unfinished.values()
-            resumed = [Origin.parse(m) for m in unfinished if fingerprint and m.get("fingerprint") == fingerprint]
-            self.restarted = bool(unfinished) and not resumed
-            self.origin = resumed[0] if resumed else self._new_origin(mode, metadata or {})
+            resumed = ledger.resumable(fingerprint)
+            self.restarted = bool(ledger.unfinished) and not resumed
+            self.origin = resumed or self._new_origin(mode, metadata or {})
             ledger.tidy(spare=[self.origin.commit])
             replaces = sorted(ledger.commits.keys() - {self.origin.commit}) if mode == "overwrite" else []
             mark(store, self.origin, fingerprint, replaces)

@@ -46,6 +46,13 @@ class Ledger:
     def names_in_manifest(self, id: str) -> bool:
         return id.encode() in (self.manifest or b"")
 
+    def resumable(self, fingerprint: str | None) -> Origin | None:
+        """The unfinished commit with this fingerprint, unless its marker is damaged."""
+        for marker in self.unfinished.values() if fingerprint else ():
+            if marker.get("fingerprint") == fingerprint and marker.get("crc") == _checksum(marker.get("origin")):
+                return Origin.parse(marker)
+        return None
+
     def finished(self) -> list[str]:
         """The commits that were published and have not been overwritten."""
         dead = {*self.unfinished, *(old for commit in self._markers for old in self._replaced_by(commit))}
@@ -105,7 +112,8 @@ def manifest_bytes(store: Store) -> bytes | None:
 
 def mark(store: Store, origin: Origin, fingerprint: str | None, replaces: Sequence[str] = ()) -> None:
     """Say that a commit is unfinished. This comes before any of its files."""
-    marker = {"origin": origin.plain(), "fingerprint": fingerprint, "replaces": replaces}
+    plain = origin.plain()
+    marker = {"origin": plain, "crc": _checksum(plain), "fingerprint": fingerprint, "replaces": replaces}
     _write_json(store, origin.commit + PENDING, marker)
 
 
@@ -128,6 +136,10 @@ def write_file(store: Store, name: str, data: bytes) -> None:
 
 def _write_json(store: Store, name: str, content: dict[str, Any]) -> None:
     write_file(store, name, json.dumps(content).encode())
+
+
+def _checksum(content: object) -> int:
+    return crc(json.dumps(content).encode())
 
 
 def _strings(content: dict[str, Any], name: str) -> list[str]:

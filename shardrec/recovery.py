@@ -16,7 +16,7 @@ from shardrec.fields import Schema
 from shardrec.format.frames import mismatch
 from shardrec.format.manifest import MANIFEST, Manifest, Part
 from shardrec.format.packing import crc, parsing
-from shardrec.format.shard import Notes, Origin, Summary
+from shardrec.format.shard import Notes, Origin
 from shardrec.format.table import Cell, Stored
 from shardrec.index import listing
 from shardrec.ledger import Ledger, keep, keep_manifest, manifest_bytes, mark, write_file
@@ -193,7 +193,7 @@ def _write_commit(store: Store, old: Checked, origin: Origin, survivors: set[str
     mark(store, origin, _REPAIR)
     for number, shard in enumerate(old.shards):
         if origin.holders[number] != origin.commit:
-            summaries.append(Summary(shard.file.size, [run.rows.table for run in shard.runs], shard.notes))
+            summaries.append(shard.summary())
             continue
         with ShardWriter(store, origin, schema.layout(), number) as writer:
             for record in (record for run in shard.runs for record in _records(run, survivors)):

@@ -9,7 +9,7 @@ import numpy as np
 from shardrec.errors import DamageError, MissingFileError, ShardrecError
 from shardrec.format.frames import MARKER, PREAMBLE, FileId, Frame, mismatch, read_frame
 from shardrec.format.packing import crc, natural, parsing
-from shardrec.format.shard import Notes, Origin, in_file_order, unpack_block
+from shardrec.format.shard import Notes, Origin, Summary, in_file_order, unpack_block
 from shardrec.format.table import Cell, Layout, Ragged, Table
 from shardrec.memory import scratch
 from shardrec.shards import Blob, DatasetFile
@@ -134,6 +134,9 @@ class Shard:
     def problems(self) -> list[Problem]:
         of_samples = (problem for run in self.runs for problems in run.damage.values() for problem in problems)
         return [*self.file.problems, *of_samples]
+
+    def summary(self) -> Summary:
+        return Summary(self.file.size, [run.rows.table for run in self.runs], self.notes)
 
 
 def check_frames(file: Suspect, layout: Layout, indexed: Rows | None) -> Shard:

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 
 from shardrec.errors import DamageError
-from shardrec.format.frames import PREAMBLE, FileId, read_frame
-from shardrec.format.shard import Notes, Origin, Summary, pack_block, shard_end, shard_start, unpack_block
+from shardrec.format.frames import FileId
+from shardrec.format.shard import Notes, Origin, Summary, pack_block, shard_end, shard_start
 from shardrec.format.table import Layout, Stored, Table
-from shardrec.shards import DatasetFile
+from shardrec.shard_check import Suspect, check_frames, check_values
 from shardrec.storage import Store
 
 SHARD_BYTES = 256 << 20
@@ -65,12 +65,10 @@ class ShardWriter(ExitStack):
 
 
 def read_summary(store: Store, id: FileId, layout: Layout) -> Summary:
-    """What `finish` returned, from the frames of a whole shard. Payloads are not read."""
-    file, offset, tables = DatasetFile(store, id, store.size(id.name)), PREAMBLE.size, []
-    while (frame := read_frame(id, file.read, offset, file.size)).meta.get("kind") != "end":
-        if frame.meta.get("kind") == "block":
-            tables.append(unpack_block(layout, frame))
-        offset = frame.end
-    if frame.end != file.size:
-        raise DamageError("the file goes on after its end.")
-    return Summary(file.size, tables, Notes.parse(frame.meta))
+    """What `finish` returned, if the shard is whole. Values are checked too, unless that means downloading them."""
+    shard = check_frames(Suspect(store, id), layout, None)
+    for run in () if store.in_flight else shard.runs:
+        check_values(run)
+    if problems := shard.problems:
+        raise DamageError(problems[0].cause, file=problems[0].file)
+    return shard.summary()
