@@ -52,6 +52,8 @@ class DatasetFile:
 
     def blame(self, error: ShardrecError, **place: object) -> ShardrecError:
         """Say that an error is about this file."""
+        if isinstance(error, DamageError):
+            self.store.forget(self.name)
         return suggest_repair(error, self.store).at(file=self.store.path(self.name), **place)
 
 

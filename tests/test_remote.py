@@ -161,6 +161,18 @@ def test_second_epoch_with_a_cache_costs_no_requests(remote, folder, tmp_path):
     assert server.requests == []
 
 
+@pytest.mark.parametrize("path", [".index", ".srec"])
+def test_wrong_reply_does_not_stay_in_the_cache(remote, tmp_path, path):
+    open_dataset, server = remote
+    cache = shardrec.Cache(tmp_path, 50e6)
+    server.inject("flip", path=path)
+    with pytest.raises(shardrec.DamageError):
+        dataset = open_dataset(cache=cache)
+        dataset["k5"], dataset[5]
+    server.reset()
+    check([open_dataset(cache=cache)["k5"]], [5])
+
+
 def test_leaving_a_loop_does_not_wait_for_retries(remote, folder):
     open_dataset, server = remote
     last = max(folder.glob("*.srec")).name
