@@ -138,6 +138,10 @@ def add_rest(plan: Plan) -> None:
         if isinstance(field, Bytes) and single and not column.is_text and (array := _tensor_field(plan, name)):
             plan.add(name, Rule(array, partial(_rows_or_none, name, partial(tensor, name)), counts > 0), name)
         else:
+            if single and not column.is_text and column.kind == "bytes" and column.high > SHORT:
+                plan.messages.append(
+                    f"{name!r} is kept as bytes. If it holds pixels, give --shape {name}=HEIGHT,WIDTH."
+                )
             read = partial(_single, read) if single else partial(_if_present, name, read)
             plan.add(name, Rule(field, read, counts > 0 if single else counts >= 0), name)
 

@@ -80,27 +80,48 @@ def describe(source: Source, options: Options) -> Listing:
     return Listing(dict(splits), mask_messages({name: field for name, field, _ in fields.values()}))
 
 
-def _tars(source: Source) -> Iterator[tuple[str, Callable[[], list[File] | None]]]:
+def _tars(source: Source) -> Iterator[tuple[str, Callable[[], list[File]]]]:
     """Each tar's name, and how to list it."""
     for root in source.roots:
         files = [] if root.given else root.files
         inside = [file for file in files if _TAR.search(file.base)]
         if _TAR.search(root.label) and not 0 < len(inside) == len(files):
-            yield "/".join([*root.label.split("/")[-2 : -1 - root.name.count("/")], root.name]), files.copy
+            yield "/".join([*root.label.split("/")[-2 : -1 - root.name.count("/")], root.name]), root.stored.copy
         else:
-            yield from ((_TAR.sub("", file.name), partial(members, file)) for file in inside)
+            yield from ((_TAR.sub("", file.name), partial(_stored, file)) for file in inside)
 
 
-def _grouped(tar: str, files: list[File] | None, oddities: Counter[str]) -> list[_Sample]:
-    samples: dict[str, _Sample] = {}
-    for file in files or ():
+def _stored(tar: File) -> list[File]:
+    found = members(tar)
+    return found.stored if found else []
+
+
+def _grouped(tar: str, files: list[File], oddities: Counter[str]) -> list[_Sample]:
+    """Neighbours with one key are a sample. A key that returns adds to its sample, unless it repeats a member."""
+    samples, latest = [], dict[str, _Sample]()
+    for run in _runs(tar, files, oddities):
+        earlier = latest.get(run.key)
+        if earlier and earlier.files.keys().isdisjoint(run.files):
+            earlier.files |= run.files
+            earlier.error = earlier.error or run.error
+        else:
+            latest[run.key] = run
+            samples.append(run)
+    return samples
+
+
+def _runs(tar: str, files: list[File], oddities: Counter[str]) -> list[_Sample]:
+    runs: list[_Sample] = []
+    for file in files:
         if not (match := _MEMBER.fullmatch(file.inner)):
             oddities["members of no sample, not converted"] += 1
             continue
-        sample = samples.get(match[1]) or samples.setdefault(match[1], _Sample(tar, match[1], {}))
-        if (twin := sample.files.setdefault(match[2].lower(), file)) is not file:
-            sample.error = InputError(f"{twin.base} is another member for the same field.", file=file)
-    return list(samples.values())
+        twin = runs[-1].files.get(match[2].lower()) if runs else None
+        if not runs or runs[-1].key != match[1] or (twin and twin.inner == file.inner):
+            runs.append(_Sample(tar, match[1], {}))
+        if (twin := runs[-1].files.setdefault(match[2].lower(), file)) is not file:
+            runs[-1].error = InputError(f"{twin.base} is another member for the same field.", file=file)
+    return runs
 
 
 def _fields(samples: list[_Sample], options: Options) -> dict[str, tuple[str, Field, Reader | None]]:
@@ -226,11 +247,16 @@ def _fill(split: Split, samples: list[_Sample], fields: Mapping[str, tuple[str, 
 
 
 def _keys(samples: list[_Sample]) -> list[str]:
-    """Where keys repeat across tars, each starts with its tar's name."""
-    keys = [sample.key for sample in samples]
+    """Where keys repeat across tars, each starts with its tar's name. A repeat inside one tar is numbered."""
+    seen, own = Counter[tuple[str, str]](), []
+    for sample in samples:
+        seen[sample.tar, sample.key] += 1
+        count = seen[sample.tar, sample.key]
+        own.append(f"{sample.key}.{count}" if count > 1 else sample.key)  # No other key has a dot there.
+    keys = own
     if len({*keys}) < len(keys):
-        keys = [f"{sample.tar.rpartition('/')[2]}/{sample.key}" for sample in samples]
-    return keys if len({*keys}) == len(keys) else [f"{sample.tar}/{sample.key}" for sample in samples]
+        keys = [f"{sample.tar.rpartition('/')[2]}/{key}" for sample, key in zip(samples, own)]
+    return keys if len({*keys}) == len(keys) else [f"{sample.tar}/{key}" for sample, key in zip(samples, own)]
 
 
 def _load(decoded: list[tuple[str, Reader, File]]) -> dict[str, Any]:

@@ -185,6 +185,12 @@ def test_pixels_of_unknown_size_name_the_option_that_settles_it(work, shape):
     assert [sample["image"].tolist() for sample in work.convert(shape=shape)] == [i.tolist() for i in images]
 
 
+def test_a_mask_of_another_size_is_kept_and_mentioned(work):
+    data = noise(40, 50).tobytes()
+    assert work.convert([{"image": PNG, "mask": data}])[0]["mask"] == data
+    assert "--shape mask=" in work.report.messages[0]
+
+
 def test_pixels_that_do_not_fit_their_size_name_the_record(work):
     good = {"image": noise(9, 12, 3).tobytes(), "height": 9, "width": 12}
     refusal = work.refusal([good, good | {"height": 10}, good])

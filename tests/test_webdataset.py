@@ -60,6 +60,18 @@ def test_keys_that_repeat_across_tars_are_all_kept(tar, convert, names, one_by_o
     assert ds.column("label").tolist() == [0, 1] and len({*ds.keys()}) == 2
 
 
+@pytest.mark.parametrize("given", [False, True])
+def test_keys_that_repeat_inside_a_tar_are_all_kept(tar, convert, given):
+    path = tar([(f"{key}.{e}", d) for i, key in enumerate("aaba") for e, d in (("png", PNG), ("cls", b"%d" % i))])
+    ds = convert(path if given else path.parent)
+    assert list(ds.keys()) == ["a", "a.2", "b", "a.3"] and ds.column("label").tolist() == [0, 1, 2, 3]
+
+
+def test_members_of_a_sample_need_not_be_neighbours(tar, convert):
+    ds = convert(tar({"a.png": PNG, "b.png": PNG, "b.cls": b"2", "a.cls": b"1"}))
+    assert ds.column("label").tolist() == [1, 2]
+
+
 def test_members_are_decoded_and_pickles_stay_bytes(tar, convert):
     np.save(array := io.BytesIO(), np.eye(2, dtype="float16"))
     np.save(objects := io.BytesIO(), np.array([{}]))
