@@ -1,0 +1,53 @@
+"""A folder of ordinary files for each field, and one line of JSON for each sample."""
+
+import io
+import json
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from shardrec.exports.job import Job, as_json
+from shardrec.exports.paths import Stems, suffix_of
+from shardrec.fields import Bytes, InstanceMasks, Json, Raster
+from shardrec.format.packing import pack
+
+_LARGEST_INLINE = 4096  # Numbers.
+
+
+def write(job: Job) -> list[str]:
+    names = Stems()
+    folders = {name: names.claim(name.replace("/", "_")) for name in job.ds.schema}
+    with job.create("samples.jsonl") as file:
+        file.writelines(job.each(partial(_line, job, folders), map(Stems().claim, job.ds.keys())))
+    job.save_schema()
+    return []
+
+
+def _line(job: Job, folders: dict[str, str], position: int, sample: dict[str, Any], stem: str) -> bytes:
+    files, values = {}, {}
+    for name in job.ds.schema:
+        value, suffix = _value(job, position, name, sample.get(name))
+        if suffix:
+            files[name] = job.save(f"{folders[name]}/{stem}{suffix}", value)
+        else:
+            values[name] = value
+    return json.dumps({"key": sample["key"], "files": files, "values": values}).encode() + b"\n"
+
+
+def _value(job: Job, position: int, name: str, value: Any) -> tuple[Any, str | None]:
+    """Something that JSON holds exactly, or else a file's bytes and its suffix."""
+    field = job.ds.schema[name]
+    if isinstance(field, Raster):
+        image = job.ds.encoded(position, name, exact=True)
+        return image, suffix_of(image) if image else None
+    if isinstance(field, InstanceMasks):
+        return job.ds.outlines(position, name), None
+    if isinstance(field, Json):
+        return (value, None) if as_json(value) else (pack(value), ".msgpack")
+    if value is None or isinstance(field, Bytes):
+        return value, ".bin" if isinstance(value, bytes) else None
+    if (field.per_object or value.size <= _LARGEST_INLINE) and np.isfinite(value).all():
+        return value.tolist(), None
+    np.save(file := io.BytesIO(), value)
+    return file.getvalue(), ".npy"

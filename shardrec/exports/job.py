@@ -1,0 +1,116 @@
+"""What every export does: work on all cores, in a folder that gets its name last."""
+
+import json
+import os
+import re
+import secrets
+import shutil
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+from shardrec.dataset import Dataset
+from shardrec.errors import ShardrecError, StorageError, UsageError, located
+from shardrec.threads import ahead, cores
+
+T = TypeVar("T")
+_TASK_BYTES, _TASK_SAMPLES = 256 << 10, 64
+
+
+@dataclass(frozen=True)
+class Export:
+    path: str
+    samples: int
+    bytes: int
+    messages: list[str]  # What the format could not hold.
+
+
+@contextmanager
+def staged(out: str | os.PathLike[str]) -> Iterator[Path]:
+    """A folder beside `out` that becomes it when the block ends, or is removed."""
+    if re.match(r"\w[\w+.-]+://", os.fspath(out)):
+        raise UsageError("exports are written to a local folder, not to a URL.", hint="Copy the folder afterwards.")
+    target = Path(os.path.abspath(os.path.expanduser(out)))
+    if os.path.lexists(target):
+        raise ShardrecError("this exists already.", file=out, hint="Choose a new folder.")
+    folder = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.partial")
+    try:
+        folder.mkdir(parents=True)
+        yield folder
+        folder.rename(target)
+    except OSError as error:
+        raise StorageError(f"{error.strerror or error}.", file=out) from None
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+class Job(ExitStack):
+    """One dataset on its way into one folder. Leaving it stops its threads."""
+
+    def __init__(self, ds: Dataset, folder: Path, threads: int | None, progress: bool | None) -> None:
+        super().__init__()
+        self.ds, self.folder, self.progress, self.bytes = ds, folder, progress, 0
+        self.threads = threads or max(cores(), ds.catalog.in_flight)
+        self._counting = threading.Lock()
+        # Pixels are asked for as files or outlines, so that they need not be decoded.
+        self._plain = ds.select(*(name for name, field in ds.schema.items() if field.height_axis is None))
+
+    def name(self, given: str | None) -> str:
+        """What the files are named after: by default, the dataset's folder."""
+        if given is not None and not re.fullmatch(r"\w[\w.-]{0,99}", given):
+            raise UsageError(f"the name {given!r} must be made of letters, digits, '_', '-' and '.'.")
+        own = re.split(r"[/\\]", self.ds.path)[-1]
+        return given or (own if re.fullmatch(r"\w[\w-]{0,49}", own) else "data")
+
+    def each(self, work: Callable[[int, dict[str, Any], Any], T], extras: Iterable[Any]) -> Iterator[T]:
+        """`work(position, the sample without its pixels, its extra)` in order. `extras` is read on this thread."""
+        from tqdm import tqdm
+
+        def run(task: list[tuple[int, Any]]) -> list[T]:
+            results = []
+            for (position, extra), sample in zip(task, self._plain.__getitems__([position for position, _ in task])):
+                with located(key=sample["key"]):
+                    results.append(work(position, sample, extra))
+            return results
+
+        size = min(max(_TASK_BYTES * self.ds.catalog.rows // (self.ds.stored_bytes or 1), 1), _TASK_SAMPLES)
+        pairs = zip(range(len(self.ds)), extras)
+        hidden = None if self.progress is None else not self.progress
+        bar = self.enter_context(tqdm(total=len(self.ds), unit=" samples", disable=hidden, leave=False))
+        for results in self.enter_context(
+            closing(ahead(run, iter(lambda: list(islice(pairs, size)), []), self.threads))
+        ):
+            yield from results
+            bar.update(len(results))
+
+    @contextmanager
+    def create(self, name: str) -> Iterator[BinaryIO]:
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            with self._counting:
+                self.bytes += file.tell()
+
+    def save(self, name: str, data: bytes) -> str:
+        with self.create(name) as file:
+            file.write(data)
+        return name
+
+    def save_schema(self) -> None:
+        self.save("schema.json", json.dumps({"shardrec_fields": self.ds.schema.specs()}, indent=1).encode())
+
+
+def as_json(value: Any) -> bytes | None:
+    """Strict JSON that reads back as this value, or None: JSON has no bytes, no NaN and only strings as keys."""
+    try:
+        text = json.dumps(value, allow_nan=False, separators=(",", ":"))
+    except (TypeError, ValueError):
+        return None
+    return text.encode() if json.loads(text) == value else None

@@ -1,0 +1,44 @@
+"""Keys as relative paths that are safe and distinct on every system."""
+
+import re
+import unicodedata
+
+from shardrec.imagefiles import sniff
+
+_SUFFIXES = {"jpeg": ".jpg", "tiff": ".tif"}
+_OURS = re.compile(r"\.(?=(jpe?g|png|webp|tiff?|bmp|gif|ppm|bin|npy|msgpack|jsonl?)$)", re.IGNORECASE)
+_IMAGE_SUFFIX = re.compile(r"(?<=[^/])\.(jpe?g|png|webp|tiff?|bmp|gif|ppm)$", re.IGNORECASE)
+_UNSAFE = re.compile(r'[<>:"\\|?*]|^[. ]|[. ]$|~(?=\d)|^$')  # On Windows, A~1 may be another name's short form.
+_DEVICE = re.compile(r"^(?=(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\.|$))", re.IGNORECASE)
+_LONGEST = 160  # Bytes.
+
+
+class Stems:
+    """Gives each key a path without a suffix. No two are the same to a disk that ignores case or accents' form."""
+
+    def __init__(self) -> None:
+        self._uses: dict[str, int] = {}
+
+    def claim(self, key: str) -> str:
+        short = _IMAGE_SUFFIX.sub("", key).encode()[-_LONGEST:].decode(errors="ignore")
+        stem = path = "/".join(map(_safe, short.lstrip("/").split("/")))
+        while _folded(path) in self._uses:
+            self._uses[_folded(stem)] += 1
+            path = f"{stem}_{self._uses[_folded(stem)]}"
+        self._uses[_folded(path)] = 1
+        return path
+
+
+def _safe(part: str) -> str:
+    shown = "".join(character if character.isprintable() else "_" for character in part)
+    # A folder must not be named like one of the files.
+    return _DEVICE.sub("_", _OURS.sub("_", _UNSAFE.sub("_", shown)))
+
+
+def _folded(path: str) -> str:
+    return unicodedata.normalize("NFD", unicodedata.normalize("NFD", path).upper().casefold())
+
+
+def suffix_of(image: bytes) -> str:
+    format = str(sniff(image))
+    return _SUFFIXES.get(format, f".{format}")
