@@ -11,7 +11,7 @@ from typing import TypeAlias
 Figures: TypeAlias = dict[str, float]
 Rounds: TypeAlias = Iterator[Figures]
 
-RATE, SECONDS, MEMORY = "samples/s", "seconds", "peak MB"
+RATE, SECONDS, MEMORY, BUSY = "samples/s", "seconds", "peak MB", "cores busy"
 BEST_PEER = "the best peer"
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, "<": operator.lt}
 
@@ -61,7 +61,7 @@ class Case:
     def only(self, patterns: Sequence[str]) -> "Case":
         def wanted(contender: Contender) -> bool:
             path = f"{self.name}/{contender.name}".lower().split("/")
-            return not patterns or any(all(map(fnmatch, path, text.lower().split("/"))) for text in patterns)
+            return not patterns or any(all(map(_matches, path, text.lower().split("/"))) for text in patterns)
 
         return replace(self, contenders=list(filter(wanted, self.contenders)))
 
@@ -101,6 +101,10 @@ class Outcome:
         if own is None or (target.against and other is None):
             return None
         return own.figures[target.figure] / (other.figures[target.figure] if other else 1)
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatch(name, pattern)
 
 
 def version(package: str) -> str | None:

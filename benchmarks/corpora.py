@@ -81,7 +81,7 @@ def corpora(work: Workspace) -> dict[str, Corpus]:
         Corpus(work, "digits", size(60_000, 256), Generated(pictures.digit, 28, size(1000, 8)), channels=1),
         Corpus(work, "graphics", size(192, 8), Generated(pictures.graphic, size(1024, 64), size(24, 2))),
         Corpus(work, "16-bit", size(192, 8), Generated(pictures.scan, size(1024, 64), size(24, 2)), 1, "uint16"),
-        Corpus(work, "huge", size(4, 2), Generated(pictures.aerial, size(8192, 128), 1)),
+        Corpus(work, "huge", size(4, 2), Generated(pictures.aerial, size(6000, 128), 1)),
     ]
     return {corpus.name: corpus for corpus in every}
 

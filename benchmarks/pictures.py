@@ -18,7 +18,7 @@ def graphic(rng: np.random.Generator, side: int) -> np.ndarray:
     for _ in range(40):
         box, colour = np.sort(rng.integers(0, side, (2, 2)), axis=0).ravel().tolist(), rng.integers(0, 256, 3).tolist()
         (draw.rectangle, draw.ellipse, draw.line)[rng.integers(3)](box, tuple(colour))
-        draw.text(box[:2], " ".join(map(str, rng.integers(0, 10**6, 6))), "black")
+        draw.text((box[0], box[1]), " ".join(map(str, rng.integers(0, 10**6, 6))), "black")
     return np.asarray(canvas)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks.cases import MEMORY, RATE, Outcome, Result, Target, version
+from benchmarks.cases import BUSY, MEMORY, RATE, Outcome, Result, Target, version
 from benchmarks.timing import CORES
 
 _PACKAGES = (
@@ -35,7 +35,7 @@ def heading(setting: dict[str, Any]) -> str:
 def section(outcome: Outcome) -> str:
     names = dict.fromkeys(result.contender.name for result in outcome.results)
     cells = [_cells(result, outcome.best(outcome.case.baseline)) for result in filter(None, map(outcome.best, names))]
-    columns = sorted(dict.fromkeys(name for row in cells for name in row), key=lambda name: name == MEMORY)
+    columns = sorted(dict.fromkeys(name for row in cells for name in row), key=lambda name: name in (BUSY, MEMORY))
     parts = [f"## {outcome.case.name}", outcome.case.title]
     parts += [_table(columns, [[row.get(name, "") for name in columns] for row in cells])] if cells else []
     parts += [f"Skipped {name}: {reason}." for name, reason in outcome.skipped.items()]
@@ -68,7 +68,7 @@ def record(outcome: Outcome) -> dict[str, Any]:
 def _cells(result: Result, baseline: Result | None) -> dict[str, str]:
     contender = result.contender
     cells = {"": contender.name + (f" ({contender.setting})" if contender.setting else "")}
-    cells |= {name: _number(value) for name, value in result.figures.items()}
+    cells |= {name: _number(value) for name, value in result.figures.items() if name != BUSY or baseline}
     if result.rate and baseline:
         cells[f"against {baseline.contender.name}"] = f"{result.rate / baseline.rate:.2f}x"
     if result.rate and len(rates := [figures[RATE] for figures in result.rounds]) > 1:

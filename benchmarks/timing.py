@@ -1,10 +1,10 @@
-"""Ways to time work. Each gives one round's figures for each `next`."""
+"""Ways to time work. A generator here runs one round for each `next`."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from time import perf_counter
 
-from benchmarks.cases import RATE, SECONDS, Rounds
+from benchmarks.cases import RATE, Rounds
 
 CORES = len(os.sched_getaffinity(0))
 
@@ -20,23 +20,16 @@ def streaming(batches: Iterator[object], batch_size: int, seconds: float) -> Rou
         yield {RATE: count * batch_size / (perf_counter() - start)}
 
 
-def passes(work: Callable[[], Iterable[int]], seconds: float, before: Callable[[], object] = lambda: None) -> Rounds:
-    """The rate of work that ends, and that yields how many samples each step did. `before` each pass is not timed."""
+def passes(work: Callable[[], int], seconds: float, before: Callable[[], object] = lambda: None) -> Iterator[float]:
+    """The rate of work that ends, and returns how much it did. What comes `before` each pass is not timed."""
     while True:
         count, spent = 0, 0.0
         while not count or spent < seconds:
             before()
             start = perf_counter()
-            count += sum(work())
+            count += work()
             spent += perf_counter() - start
-        yield {RATE: count / spent}
-
-
-def calls(work: Callable[[], object], before: Callable[[], object] = lambda: None) -> Rounds:
-    """How long one call takes."""
-    while True:
-        before()
-        yield {SECONDS: duration(work)}
+        yield count / spent
 
 
 def duration(work: Callable[[], object]) -> float:

@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 import traceback
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection, Pipe
@@ -18,7 +19,7 @@ from typing import Self
 
 import psutil
 
-from benchmarks.cases import MEMORY, Contender, Figures
+from benchmarks.cases import BUSY, MEMORY, Contender, Figures
 
 REPOSITORY = Path(__file__).parent.parent
 # No library may look for a cloud, report anything or use a GPU, and each may cache its byte code.
@@ -48,9 +49,10 @@ class Worker:
         self.close()
 
     def round(self) -> Figures:
+        if self._process is None:
+            self._start()
+        start = time.perf_counter()
         try:
-            if self._process is None:
-                self._start()
             self._signal(signal.SIGCONT)
             self._pipe.send(True)
             reply = self._pipe.recv()
@@ -60,7 +62,9 @@ class Worker:
         if isinstance(reply, str):
             raise WorkerError(reply)
         self._signal(signal.SIGSTOP)
-        figures = reply | {MEMORY: self._peak_bytes() / 1e6}
+        elapsed = time.perf_counter() - start
+        cpu, peak = self._usage()
+        figures, self._cpu = {BUSY: (cpu - self._cpu) / elapsed, MEMORY: peak / 1e6} | reply, cpu
         if self._contender.fresh:
             self.close()
         return figures
@@ -79,6 +83,7 @@ class Worker:
     def _start(self) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._pipe, theirs = Pipe()
+        self._cpu = 0.0
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", __name__, str(theirs.fileno())],
@@ -97,19 +102,17 @@ class Worker:
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, number)
 
-    def _peak_bytes(self) -> int:
-        """The process's highest resident size, and what its children now hold that is not shared."""
+    def _usage(self) -> tuple[float, int]:
+        """CPU seconds so far, and the process's highest resident size plus what its children hold unshared."""
         assert self._process
-        total = peak_bytes(self._process.pid)
-        for child in psutil.Process(self._process.pid).children(recursive=True):
+        process = psutil.Process(self._process.pid)
+        # getrusage would not do: its peak is inherited from the parent.
+        peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[0])
+        cpu = sum(process.cpu_times()[:4])
+        for child in process.children(recursive=True):
             with suppress(psutil.NoSuchProcess):
-                total += child.memory_full_info().uss
-        return total
-
-
-def peak_bytes(pid: int) -> int:
-    # getrusage would not do: its peak is inherited from the parent.
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) * 1024
+                cpu, peak = cpu + sum(child.cpu_times()[:4]), peak + child.memory_full_info().uss
+        return cpu, peak
 
 
 def _serve(pipe: Connection) -> None:

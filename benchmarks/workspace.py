@@ -53,7 +53,9 @@ def remove(folder: Path) -> None:
 
 
 def files(folder: Path, pattern: str = "*") -> list[Path]:
-    """At any depth, through links."""
+    """At any depth, through links. A file stands for itself."""
+    if folder.is_file():
+        return [folder]
     found = (Path(parent, name) for parent, _, names in os.walk(folder, followlinks=True) for name in names)
     return sorted(path for path in found if path.match(pattern))
 

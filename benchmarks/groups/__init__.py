@@ -2,10 +2,12 @@
 
 from benchmarks.cases import Case
 from benchmarks.corpora import corpora
-from benchmarks.groups import reading
+from benchmarks.groups import content, conversion, costs, reading, remote, scale
 from benchmarks.workspace import Workspace
 
 
 def cases(work: Workspace) -> list[Case]:
-    groups = (reading,)
-    return [case for group in groups for case in group.cases(work, corpora(work))]
+    known = corpora(work)
+    return [
+        case for module in (reading, costs, content, conversion, remote, scale) for case in module.cases(work, known)
+    ]

@@ -61,9 +61,17 @@ def tf_samples(folder: Path, job: Job) -> Iterator[Iterator[Batch]]:
     yield iter(shardrec.tf.dataset(_long(folder), shuffle=True, transform=_transforms(job)).repeat())
 
 
-def options(job: Job) -> dict[str, Any]:
+def verify(folder: Path | str) -> Any:
+    import shardrec
+
+    if problems := (result := shardrec.verify(folder)).problems:
+        raise RuntimeError(f"verify found damage: {problems}")
+    return result
+
+
+def options(job: Job, tail: str = "drop") -> dict[str, Any]:
     """A Loader's."""
-    stacking = {"batch_size": job.batch_size, "tail": "drop", "collate": "pad" if job.stacked else "list"}
+    stacking = {"batch_size": job.batch_size, "tail": tail, "collate": "pad" if job.stacked else "list"}
     return {"shuffle": True, "transform": _transforms(job), **stacking}
 
 

@@ -18,7 +18,7 @@ def _write(folder: Path, job: Job) -> None:
     for shard in range(CORES):
         with tf.io.TFRecordWriter(str(folder / f"{shard}.tfrecord")) as writer:
             for record in records(job, shard, CORES):
-                features = {name: {"bytes_list": {"value": [record[name]]}} for name in job.corpus.fields}
+                features: Any = {name: {"bytes_list": {"value": [record[name]]}} for name in job.corpus.fields}
                 features["id"] = {"int64_list": {"value": [int.from_bytes(record["id"], "little")]}}
                 writer.write(tf.train.Example(features={"feature": features}).SerializeToString())
 
