@@ -1,5 +1,6 @@
 """Making one batch, in pieces that threads can share."""
 
+import copy
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -20,9 +21,10 @@ _MAP_STREAM, _FIRST_TRANSFORM_STREAM = 16, 17
 
 
 class Batch(dict[str, Any]):
-    """A dict that also knows its `schema`, for class names and colours."""
+    """A dict that also knows what drawing it needs."""
 
     schema: Schema
+    full_size: frozenset[str]  # The fields that transforms left in source coordinates.
 
 
 class Assembly:
@@ -62,6 +64,7 @@ class Assembly:
         if next(self._finished) == len(self.pieces):
             self.result = Batch(self._convert(self._collate()))
             self.result.schema = self._reader.schema
+            self.result.full_size = self._reader.full_size if self._geometry else frozenset()
 
     def _draw(self) -> Geometry:
         transforms = self._recipe.transforms
@@ -106,7 +109,8 @@ class Assembly:
             except (DamageError, MissingFileError) as error:
                 if not self._recipe.tolerant:
                     raise
-                self.damaged[self._keys[place]], self._valid[place] = error, False
+                # A copy has no traceback, which would keep this batch's memory alive.
+                self.damaged[self._keys[place]], self._valid[place] = copy.copy(error), False
         for name, out in outs.items():
             if sample is None or sample[name] is None:
                 out[...] = self._reader.fills[name] or 0

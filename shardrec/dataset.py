@@ -17,7 +17,7 @@ from shardrec.format.table import Stored
 from shardrec.reader import Reader
 from shardrec.selection import Keys, Selection
 from shardrec.storage import Cache, Location, open_store
-from shardrec.threads import ahead, cores
+from shardrec.threads import ahead
 from shardrec.window import Window
 from shardrec.writer import Writer
 
@@ -85,7 +85,7 @@ class Dataset(Sequence[Any]):
                 yield from (rows[i : i + size] for i in range(0, len(rows), size))
                 start += len(rows)
 
-        with closing(ahead(self._reader.samples, tasks(), max(cores(), self.catalog.in_flight))) as results:
+        with closing(ahead(self._reader.samples, tasks(), self._reader.threads())) as results:
             for samples in results:
                 yield from samples
 

@@ -19,7 +19,7 @@ from shardrec.plan import Plan, Step
 from shardrec.progress import Progress
 from shardrec.reader import Reader
 from shardrec.recipe import Recipe
-from shardrec.threads import ahead, cores
+from shardrec.threads import ahead
 from shardrec.transforms import Transform
 
 
@@ -61,8 +61,8 @@ class Loader:
     def __post_init__(self) -> None:
         self._check_options()
         self.rank, self.world_size = ranks.resolve(self.rank, self.world_size)
-        self.threads = self.threads or max(cores(), self.dataset.catalog.in_flight)
         self.recipe = self._recipe()
+        self.threads = self.threads or self.recipe.reader.threads()
         self.plan = self._plan(self.world_size)
         left_over = (self.epoch_size or len(self.dataset)) % (self.batch_size * self.world_size)
         filler = left_over > 0 and (self.tail == "pad" or (self.tail == "short" and left_over < self.world_size))

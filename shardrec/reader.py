@@ -11,9 +11,11 @@ from shardrec.errors import DamageError, MissingFileError, ShardrecError
 from shardrec.fields import Raster, Schema
 from shardrec.format.table import Encoding
 from shardrec.shards import Blob, hold_together
+from shardrec.threads import cores
 from shardrec.window import Window
 
 _TASK_VALUES = 2 << 20  # Work of a few milliseconds hides the cost of handing it to a thread.
+_BYTES_IN_FLIGHT = 64 << 20
 
 
 class Reader:
@@ -89,6 +91,13 @@ class Reader:
         columns = [stacks[name] if name in stacks else [other[name] for other in others] for name in self.schema]
         names = "key", *self.schema
         return [dict(zip(names, values)) for values in zip(self.catalog.items("key").texts(rows), *columns)]
+
+    def threads(self) -> int:
+        """All cores or, where reads wait on a network, as many reads as are worth having in flight."""
+        if not (self.catalog.in_flight and self.catalog.rows):
+            return cores()
+        size = sum(self.catalog.cells(name)["size"][:1024].mean() for name in self.rasters)
+        return max(cores(), min(self.catalog.in_flight, int(_BYTES_IN_FLIGHT / (size + 1))))
 
     def task_size(self, rows: np.ndarray, window_pixels: int | None = None) -> int:
         """How many rows like these make one task for a thread."""
