@@ -1,6 +1,7 @@
 """What the columns of CSV files mean: boxes, labels, splits, and values that are only kept."""
 
 import re
+import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,9 +10,10 @@ from itertools import accumulate
 from typing import Any
 
 from shardrec import InputError, UsageError
+from shardrec.conversion import File
 
 from .csv_table import Table, field_name, role
-from .csv_values import MISSING, TRUTH, AmbiguousNumberError, numbers, typed
+from .csv_values import MISSING, AmbiguousNumberError, are_flags, flag, numbers, spoiler, typed
 from .naming import class_order, some, split_in
 
 _PREFIX = "(?:bbox|box)?"
@@ -30,7 +32,6 @@ _LABELS = "label", "class", "classname", "labelname", "category", "categoryname"
 _LISTS = "labels", "classes", "categories", "tags"
 _IDS = "classid", "labelid", "categoryid", "target"
 _SPLITS = "split", "subset", "set", "partition", "dataset", "usage", "phase"
-_FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True, "0,0": False, "1,0": True, "": False} | TRUTH
 
 Box = tuple[float, float, float, float]
 
@@ -55,6 +56,7 @@ class Columns:
         self._headings: dict[str, str] = {}
         self._cells: dict[str, list[Any]] = {}
         self.faults: dict[int, InputError] = {}
+        self.messages: list[str] = []
         for table, start in zip(tables, self._starts):
             for heading, cells in table.columns.items():
                 if (name := field_name(heading)) not in self._cells:
@@ -63,10 +65,14 @@ class Columns:
             for row, cause in table.faults.items():
                 self.fault(start + row, cause)
 
-    def error(self, row: int, cause: str, hint: str | None = None) -> InputError:
+    def place(self, row: int) -> tuple[File, int]:
         number = bisect_right(self._starts, row) - 1
         table = self._tables[number]
-        return InputError(cause, file=table.file, line=table.lines[row - self._starts[number]], hint=hint)
+        return table.file, table.lines[row - self._starts[number]]
+
+    def error(self, row: int, cause: str, hint: str | None = None) -> InputError:
+        file, line = self.place(row)
+        return InputError(cause, file=file, line=line, hint=hint)
 
     def fault(self, row: int, cause: str, hint: str | None = None) -> None:
         self.faults.setdefault(row, self.error(row, cause, hint))
@@ -130,9 +136,8 @@ class Columns:
             cells = set(filter(None, self._cells[name]))
             if names or name != "target" or not any(re.fullmatch(r"-?\d*[.,]0*[1-9]\d*", cell) for cell in cells):
                 return self._labelled(name, "none" if boxed else separator)
-        flags = [name for name, cells in self._cells.items() if all((c or "").lower() in _FLAGS for c in set(cells))]
-        flags = [name for name in flags if any(self._cells[name])]
-        return self._one_hot(flags) if len(flags) > 1 and not boxed else None
+        flags = [] if boxed else [name for name, cells in self._cells.items() if are_flags(cells)]
+        return self._one_hot(flags) if len(flags) > 1 else None
 
     def _labelled(self, name: str, separator: str | None) -> Classes:
         cells = self._cells.pop(name)
@@ -169,10 +174,10 @@ class Columns:
     def _one_hot(self, columns: list[str]) -> Classes:
         rows: list[tuple[int, ...] | None] = []
         for row, cells in enumerate(zip(*map(self._cells.pop, columns))):
-            flags = [_FLAGS.get((cell or "").lower()) for cell in cells]
+            flags = list(map(flag, cells))
             if None in flags:
                 self.fault(row, f"expected 0 or 1, not {cells[flags.index(None)]!r}.")
-            rows.append(tuple(label for label, flag in enumerate(flags) if flag) if any(cells) else None)
+            rows.append(tuple(label for label, on in enumerate(flags) if on) if any(cells) else None)
         names = [self._headings[name] for name in columns]
         return Classes(names, None, rows, any(row is not None and len(row) != 1 for row in rows), "columns of 0 and 1")
 
@@ -180,7 +185,10 @@ class Columns:
         """The name, type and values of each column that is left."""
         for name, cells in self._cells.items():
             with self._placing([cells]):
-                yield name, *typed([cell or "" for cell in cells], self._decimal)
+                kind, values = typed([cell or "" for cell in cells], self._decimal)
+            if kind is str and (cell := spoiler(values)):
+                self.messages.append(f"The column {name} is kept as text, since {cell!r} is no number.")
+            yield name, kind, values
 
     def _find(self, pattern: str) -> str | None:
         return next((name for name in self._cells if re.fullmatch(pattern, role(name))), None)
@@ -203,6 +211,7 @@ class Columns:
 
 def _parts(cell: str, separator: str) -> list[str]:
     """The labels in a cell. Spreadsheets write the class 3 as 3.0, and Python writes lists as ['a', 'b']."""
+    cell = unicodedata.normalize("NFC", cell)
     if separator == "none":
         parts = [cell]
     else:

@@ -4,9 +4,9 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice, pairwise
+from itertools import islice
 
 from shardrec import InputError
 from shardrec.conversion import File
@@ -17,6 +17,8 @@ _SEPARATORS = ",;\t|"
 _HEAD_SIZE, _HEAD_ROWS = 1 << 18, 50
 _IMAGE_SUFFIXES = tuple(SUFFIXES)
 _IMAGE_COLUMN = re.compile(r"(image|img|file)?(file)?(name|path|id)?|fname")
+
+Rows = list[tuple[int, list[str]]]  # Each with its line.
 
 
 def field_name(heading: str) -> str:
@@ -57,6 +59,8 @@ def peek(file: File, image_column: str | None) -> Header | None:
 def read(file: File, image_column: str | None) -> Table:
     text = file.text()
     header = _header(text[:_HEAD_SIZE], image_column)
+    if not text.strip():
+        raise InputError("the file is empty.", file=file)
     if not header:
         wanted = f"no column is headed {image_column!r}" if image_column else "no column names images"
         raise InputError(f"{wanted}.\nSay which does with --image-column.", file=file)
@@ -114,34 +118,42 @@ def _header(text: str, image_column: str | None) -> Header | None:
         for separator in _SEPARATORS
         if (ranked := _header_in(list(islice(_rows(text, separator), _HEAD_ROWS)), separator, image_column))
     ]
-    return max(found, key=lambda ranked: ranked[0])[1] if found else None
+    return max(found, key=lambda ranked: (ranked[0], len(ranked[1].headings)))[1] if found else None
 
 
-def _header_in(
-    rows: list[tuple[int, list[str]]], separator: str, image_column: str | None
-) -> tuple[tuple[int, int], Header] | None:
-    def header(position: int, column: int) -> Header:
+def _header_in(rows: Rows, separator: str, image_column: str | None) -> tuple[int, Header] | None:
+    """How sure the header is, and the header: the row with the given heading, or above the first image's name."""
+
+    def header(position: int, columns: Iterable[int]) -> Header:
         line, headings = rows[position]
+        column = max(columns, key=lambda column: _likelihood(headings[column]))
         examples = [row[column] for _, row in rows[position + 1 :] if len(row) > column and row[column]]
         return Header(separator, headings, column, line, examples)
 
-    def rank(heading: str) -> tuple[bool, bool]:
-        """`filename` before `name`, and either before `mask_path`."""
-        return bool(role(heading) and _IMAGE_COLUMN.fullmatch(role(heading))), role(heading) not in ("id", "name")
-
-    for position, ((_, above), (_, row)) in enumerate(pairwise([(0, []), *rows]), -1):
+    for position, (line, row) in enumerate(rows):
         if image_column:
-            if role(image_column) in (roles := list(map(role, above))):
-                return (1, len(above)), header(position, roles.index(role(image_column)))
+            if columns := [column for column, cell in enumerate(row) if role(cell) == role(image_column)]:
+                return 1, header(position, columns)
         elif columns := [column for column, cell in enumerate(row) if cell.lower().endswith(_IMAGE_SUFFIXES)]:
-            headed = [column for column in columns if column < len(above) and above[column]]
-            if headed and (len(row) == 1 or any(above[1:])):
-                whole = not any(other in row[headed[0]] for other in _SEPARATORS)
-                return (1 + whole, len(above)), header(position, max(headed, key=lambda column: rank(above[column])))
-            if position < 0 or len(row) > 1:  # No header: only an image and its label need none.
+            if (above := _heading_row(rows[:position], columns[0], len(row))) is not None:
+                whole = not any(other in row[columns[0]] for other in _SEPARATORS)
+                return 1 + whole, header(above, (column for column in columns if column < len(rows[above][1])))
+            if not position or len(row) > 1:  # Only an image and its label need no header.
                 headings = ["image", "label"][: len(row)] if columns == [0] and len(row) <= 2 else []
-                return (1, len(row)), Header(separator, headings, 0, rows[position + 1][0] - 1, [row[columns[0]]])
-    for position, (_, row) in enumerate([] if image_column else rows[:-1]):  # Names without their suffixes.
-        if named := [column for column, heading in enumerate(row) if rank(heading)[0]]:
-            return (0, len(row)), header(position, max(named, key=lambda column: rank(row[column])))
+                return int(len(row) > 1), Header(separator, headings, 0, line - 1, [row[columns[0]]])
+    for position, (_, row) in enumerate([] if image_column else rows):  # Names without their suffixes.
+        if any(map(_likelihood, row)):
+            return 0, header(position, range(len(row)))
     return None
+
+
+def _heading_row(rows: Rows, column: int, width: int) -> int | None:
+    """Which of the rows above the first image heads it. A row of units, or a broken one, may stand between."""
+    fitting = [n for n, (_, row) in enumerate(rows) if any(row[column : column + 1]) and (width == 1 or any(row[1:]))]
+    return max(reversed(fitting), key=lambda n: _likelihood(rows[n][1][column]), default=None)
+
+
+def _likelihood(heading: str) -> int:
+    """That a column of this heading names images."""
+    name = role(heading)
+    return 0 if not (name and _IMAGE_COLUMN.fullmatch(name)) else 1 if name in ("id", "name") else 2

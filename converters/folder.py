@@ -89,11 +89,17 @@ def describe(source: Source, options: Options) -> Listing:
         if not part.classes:
             listing.messages.append(f"{name} has no class folders, so it has images only.")
     next(iter(listing.splits.values())).items += [_stray(image, "split") for image in strays]
+    if merged := [name for part in parts.values() for name, files in part.classes.items() if _spread(files)]:
+        listing.messages.append(f"Subfolders count as part of their class, in: {some(dict.fromkeys(merged))}.")
     if others:
         listing.messages.append(f"Files that are not images ({len(others):,}): {some((f.inner for f in others), 3)}.")
     if kinds:
         listing.messages.append(f"To read those files instead, use: shardrec convert {' or '.join(kinds)}")
     return listing
+
+
+def _spread(files: list[File]) -> bool:
+    return files[0].folder != files[-1].folder
 
 
 def _annotated(source: Source, kinds: list[str]) -> InputError:
@@ -158,12 +164,15 @@ def _divide(chain: list[_Folder], layout: str | None, source: Source) -> tuple[d
 def _layout(top: _Folder, source: Source) -> str:
     """Only a whole level of split names is certain: a train is also a class."""
     folders = list(top.folders.values())
-    if folders and all(split_in(folder.name) for folder in folders):
+    splits = {folder.name: split for folder in folders if (split := split_in(folder.name))}
+    alike = len({name.lower().replace(split, "") for name, split in splits.items()}) == 1 or any(map(is_split, splits))
+    if alike and (len(splits) == len(folders) or sum(bool(top.folders[name].folders) for name in splits) > 1):
         return "split/class"
     second = [inner for folder in folders for inner in folder.folders.values()]
     if second and all(f.folders for f in folders) and all(is_split(f.name) and not f.folders for f in second):
         return "class/split"
     named = [folder for folder in top.walk()[1:] if is_split(folder.name)]
+    named = named or [top.folders[name] for name in splits if len(top.folders[name].folders) > 1]
     if len(named) > 1 or any(folder.folders or folder.name.lower() != "train" for folder in named):
         cause = f"{some(folder.path for folder in named)} may be splits, among folders that are not."
         advice = "Say what the levels of folders mean with --layout, or give only the splits' folders."

@@ -50,7 +50,7 @@ class Survey:
         return cls(tried, sorted(ids), sorted(colours), dtypes)
 
     def message(self, total: int) -> str:
-        where = "the masks" if self.tried == total else f"{self.tried} of the {total:,} masks"
+        where = "the mask files" if self.tried == total else f"{self.tried} of the {total:,} mask files"
         return f"Values found in {where}: {some([*self.ids, *self.colours], 40)}."
 
     def dtype(self, needed: Sequence[int]) -> str:
@@ -128,7 +128,10 @@ def _lines(given: Any) -> list[str] | None:
     if not (os.path.isfile(path) or path.lower().endswith((".txt", ".csv", ".names"))):
         return None
     file = Source([path]).roots[0].given
-    return [line.strip() for line in file.text().split("\n") if line.strip()] if file else None
+    lines = [line.strip() for line in file.text().split("\n") if line.strip()] if file else []
+    if not lines:
+        raise InputError("the file is empty.", file=path)
+    return lines
 
 
 def _names(given: Any) -> list[str] | None:

@@ -59,6 +59,12 @@ def class_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=int) if all(re.fullmatch(r"-?\d{1,18}", name) for name in names) else names
 
 
+def overlap(splits: Iterable[Iterable[str]]) -> list[str]:
+    """A message, if any of the images named in each split are in another too."""
+    shared = [name for name, count in Counter(name for split in splits for name in set(split)).items() if count > 1]
+    return [f"Images that are in more than one split ({len(shared):,}): {some(sorted(shared), 3)}."] if shared else []
+
+
 def some(names: Iterable[object], most: int = 8) -> str:
     """The first few, for a message."""
     names = list(names)

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 from shardrec import InputError
 from shardrec.conversion import File
@@ -20,6 +21,7 @@ _MASK_STEM = re.compile(rf"[\W_\d](?:{_MASK})s?$|^(?:{_MASK})[\W_]?\d", re.I)
 _ROLE_PREFIX = re.compile(rf"^(?:{_MASK}|{_IMAGE})[\W_]?(?=\d)", re.I)  # As in img_7 and mask_7.
 _IMAGE_TAIL = re.compile(r"(?<=.)[\W_][a-z][a-z\d]*$", re.I)  # As in 7_sat beside 7_mask.
 _CUT = re.compile(r"(?<=.)[\W_]|(?<=\d)[^\W\d]")
+_LETTER = re.compile(r"[^\W\d_]")
 _JPEG = ".jpg", ".jpeg"
 
 Id = tuple[str, str]  # The split and subfolder, and the stem.
@@ -51,20 +53,31 @@ def separate(files: Sequence[File], suffix: str | None = None) -> tuple[list[Fil
     of_masks = {folder for folder in folders if _holds_masks(folder[top:])}
     if of_masks and of_masks != folders:
         return _parted(files, [file.folder in of_masks for file in files])
+    marks = _marked(files)
     if suffix:
-        return _parted(files, [file.base.endswith(suffix) or file.stem.endswith(suffix) for file in files])
-    ids = [(file.folder, file.stem) for file in files]
-    known = set(ids)
-    found = {cut for id in ids if (cut := _suffix(id, known, whole=False)) and re.search(r"[^\W\d_]", cut)}
-    lengths = {len(cut) for cut in found}
-    marks = [
-        (not file.base.lower().endswith(_JPEG) and any(stem[-n:] in found for n in lengths))
-        or bool(_MASK_STEM.search(stem))
-        for file, (_, stem) in zip(files, ids)
-    ]
-    if not any(marks) and len(known) < len(ids):  # a.jpg beside a.png
-        marks = [file.suffix not in _JPEG for file in files]
+        marks = [mark or file.base.endswith(suffix) or file.stem.endswith(suffix) for file, mark in zip(files, marks)]
+    if not any(marks):  # a.jpg beside a.png, or a folder of each
+        lossless = [not file.name.lower().endswith(_JPEG) for file in files]
+        apart = len(set(zip((file.folder for file in files), lossless))) == len(folders)
+        if any(lossless) and not all(lossless) and (apart or len({(f.folder, f.stem) for f in files}) < len(files)):
+            marks = lossless
     return _parted(files, marks)
+
+
+def _marked(files: Sequence[File]) -> list[bool]:
+    """Which are named as masks are: with a word for one, or as another file is, with letters added."""
+    ids = [(file.folder, file.stem) for file in files]
+    known, extended, suffixes = set(ids), set(), set()
+    lossless = [not file.name.lower().endswith(_JPEG) for file in files]
+    for folder, stem in compress(ids, lossless):
+        if (suffix := _suffix((folder, stem), known, whole=False)) and _LETTER.search(suffix):
+            extended.add((folder, stem[: -len(suffix)]))
+            suffixes.add(suffix)
+    lengths = set(map(len, suffixes))
+    return [
+        bool(_MASK_STEM.search(id[1]) or (may and id not in extended and any(id[1][-n:] in suffixes for n in lengths)))
+        for id, may in zip(ids, lossless)
+    ]
 
 
 def _holds_masks(path: str) -> bool:
@@ -88,7 +101,10 @@ def look_paired(files: Sequence[File]) -> bool:
     if not named and all(mask.suffix in _JPEG for mask in masks):
         return False  # Photographs of masks, as a class.
     _, suffixes = _align([("", image.stem) for image in images], [("", mask.stem) for mask in masks])
-    return 2 * sum(suffix is not None for suffix in suffixes) >= min(len(masks), len(images))
+    most = max(Counter(suffix for suffix in suffixes if suffix is not None).values(), default=0)
+    # Where no name says "mask", a few files may be named after others by chance.
+    said = named or names_masks(masks[0].folder)
+    return 2 * most >= min(len(masks), len(images)) and (bool(said) or 3 * most >= len(images))
 
 
 def match(images: Sequence[File], masks: Sequence[File], suffix: str | None) -> Pairing:
