@@ -89,6 +89,12 @@ def test_a_batch_is_drawn_after_its_transforms(ds):
     assert extent(picture, GREEN, 300) == [0, 150, 200, 300]
 
 
+def test_fields_that_transforms_left_behind_are_not_drawn(ds):
+    batch = next(iter(shardrec.Loader(ds, transform=RandomFlip(1), full_size=["boxes"])))
+    moved = next(iter(shardrec.Loader(ds.select("image", "mask"), transform=RandomFlip(1))))
+    assert shardrec.show(batch) == shardrec.show(moved)
+
+
 @pytest.mark.parametrize("options", [{}, {"collate": "list"}, {"tail": "pad", "max_objects": 5, "pad_multiple": 64}])
 def test_padding_and_filler_are_not_drawn(ds, options):
     assert shardrec.show(next(iter(shardrec.Loader(ds, 5, **options)))) == ds.show([0, 1, 2])

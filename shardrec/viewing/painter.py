@@ -18,6 +18,7 @@ from shardrec.viewing.scenes import Scene
 _BLANK, _BLACK, _WHITE = (226, 229, 234), (0, 0, 0), (255, 255, 255)
 _SIDES = (0, 229, 255), (255, 140, 0)  # Of the first and second point of each flip pair.
 _SMALL_BOX = 20  # Pixels. A name or a thick line would hide a box smaller than this.
+_NAMED_SHARE = 0.1  # Of a picture. Once names cover this much, no more are added.
 _MOST_IDS = 40  # A mask with more unnamed values than this numbers things, so a legend would say nothing.
 
 
@@ -74,7 +75,7 @@ class _Painter:
         picture = Pillow.fromarray(pixels)
         pen, tags = ImageDraw.Draw(picture), []
         for place, owner in enumerate(owners):
-            tags += self._boxes(pen, owner, place if len(owners) > 1 and place else None)
+            tags += self._boxes(pen, owner, place)
         for name, value in scene.values.items():
             if isinstance(scene.fields[name], Keypoints):
                 self._keypoints(pen, value, scene.fields[name])
@@ -135,7 +136,7 @@ class _Painter:
         if owner not in self.scene.values:
             self.legend.update(classes or ())
 
-    def _boxes(self, pen: ImageDraw.ImageDraw, owner: str, place: int | None) -> list[tuple[list[int], Entry]]:
+    def _boxes(self, pen: ImageDraw.ImageDraw, owner: str, place: int) -> list[tuple[list[int], Entry]]:
         """Returns the boxes that have a class."""
         if owner not in self.scene.values:
             return []
@@ -143,7 +144,7 @@ class _Painter:
         corners = np.rint(corners - [[0], [1]]).clip(0, np.subtract(self.size[::-1], 1)).astype(np.int64)
         boxes = np.maximum.accumulate(corners, axis=1).reshape(-1, 4).tolist()
         classes = self._classes(owner, "box", len(boxes))
-        entries = classes or [Entry("box", -1, owner, numbered(place or 0))] * len(boxes)
+        entries = classes or [Entry("box", -1, owner, numbered(place))] * len(boxes)
         for box, entry in zip(boxes, entries):
             pen.rectangle(box, outline=entry.color, width=1 if _side(box) < _SMALL_BOX else 2)
             if max(box[2] - box[0], box[3] - box[1]) < _SMALL_BOX:
@@ -154,8 +155,10 @@ class _Painter:
     def _names(self, pen: ImageDraw.ImageDraw, tags: list[tuple[list[int], Entry]]) -> None:
         """Largest boxes first. A name that has no free place is left to the legend."""
         height, width = self.size
-        for (left, top, right, bottom), entry in sorted(tags, key=lambda tag: -_side(tag[0])):
-            if _side([left, top, right, bottom]) < _SMALL_BOX:
+        room = _NAMED_SHARE * height * width
+        distinct = {(tuple(box), entry.name): entry for box, entry in tags}  # Two fields may hold the same object.
+        for ((left, top, right, bottom), _), entry in sorted(distinct.items(), key=lambda tag: -_side(tag[0][0])):
+            if room < 0 or _side([left, top, right, bottom]) < _SMALL_BOX:
                 break
             text = Lettering.fit(entry.name, min(width - 6, 200))
             wide = text.width + 6
@@ -163,6 +166,7 @@ class _Painter:
             for y in top - LINE, top, bottom + 1 - LINE, bottom + 1:
                 if 0 <= y <= height - LINE and not self.taken[y : y + LINE, x : x + wide].any():
                     self._take(x - 1, y - 1, x + wide, y + LINE)
+                    room -= wide * LINE
                     pen.rectangle((x, y, x + wide - 1, y + LINE - 1), entry.color)
                     text.draw(pen, x + 3, y, ink_on(entry.color))
                     break

@@ -95,7 +95,8 @@ def _samples(thing: Any, schema: Mapping[str, Field]) -> Iterator[dict[str, Any]
         return (sample for part in thing for sample in _samples(part, schema))
     if not isinstance(thing, Mapping):
         thing = _named(thing, schema)
-    values = {name: _numpy(value) for name, value in thing.items()}
+    unmoved = getattr(thing, "full_size", ())  # These no longer line up with the image.
+    values = {name: _numpy(value) for name, value in thing.items() if name not in unmoved}
     if _is_batch(values):
         return _unbatched(values)
     return _unbatched({name: [value] for name, value in values.items()})
