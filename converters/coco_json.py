@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-from shardrec import InputError
+from shardrec import InputError, Json
 from shardrec.conversion import File, located
 
 Id = int | str
@@ -71,6 +71,7 @@ def read_document(file: File) -> Document:
         document.images = _by_id(top, "images", "file_name")
         document.categories = _by_id(top, "categories", "name")
         document.about = {key: top[key] for key in ("info", "licenses", "categories") if top.get(key)}
+        Json().check(document.about, None)
         if top.get("annotations") is not None:
             grouped = defaultdict(list)
             for entry in _list(top, "annotations"):

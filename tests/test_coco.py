@@ -145,8 +145,9 @@ def test_a_broken_annotation_is_named_and_can_be_skipped(convert, annotation, ca
         (document([], ["a.jpg", "b.jpg"], id=1), "two `images` have the id 1"),
         (document([], ["a.jpg", "gone.jpg"]), "gone.jpg is missing"),
         (document([], ["é.jpg"]).encode("cp1252"), "not UTF-8"),
+        (document([], categories=[{"id": 2**70, "name": "a"}]), "out of range"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_broken_file_is_named_with_its_cause(convert, text, cause):
     with pytest.raises(InputError, match=f"instances_train.json.*{cause}"):
