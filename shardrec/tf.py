@@ -146,7 +146,9 @@ def _signature(loader: Loader) -> dict[str, Any]:
     """Names and types come from an example; sides are static only where the index proves them."""
     sizes = {loader.plan.batch_sizes(rank) for rank in range(loader.world_size or 1)}
     size, schema, specs = sizes.pop() if len(sizes) == 1 else None, loader.dataset.schema, {}
-    for name, values in loader.example().items():
+    example = loader.example()
+    descriptions = {"source_mapping", "source_size", *(f"{name}_shape" for name in example)}
+    for name, values in example.items():
         if isinstance(values, list):
             specs[name] = tf.TensorSpec([size], tf.string)
             continue
@@ -154,7 +156,7 @@ def _signature(loader: Loader) -> dict[str, Any]:
         if name in schema and len(schema[name].dims) == len(dims):
             proven = loader.recipe.dims(name)
             dims = tuple(side if side == seen or not loader.map else None for side, seen in zip(proven, dims))
-        elif name in schema or not (name.endswith("_shape") or name.startswith("source_")):
+        elif name not in descriptions:
             dims = (None,) * len(dims)
         specs[name] = tf.TensorSpec([size, *dims], tf.as_dtype(values.dtype))
     return specs
@@ -195,7 +197,7 @@ class _Roles:
             return Loader(ds, batch_size, **options)
         if self.targets and all(name in ds.schema and ds.schema[name].optional for name in self.targets):
             labelled = np.any([_present(ds, name) for name in self.targets], axis=0)
-            if np.shape(options.get("weights")) == labelled.shape:
+            if np.shape(options.get("weights", ())) == labelled.shape:
                 options = options | {"weights": np.asarray(options["weights"])[labelled]}
             ds = ds[labelled]
         named = {*tf.nest.flatten([self.x, self.y, options.get("full_size")]), *(options.get("fill") or ())}

@@ -10,6 +10,8 @@ from shardrec.errors import ShardrecError, StorageError, UsageError, require
 from shardrec.format.shard import Summary
 from shardrec.threads import ahead
 
+_CONNECT_SECONDS = 30
+
 Results = Generator[tuple[Task, Summary], None, None]
 Finished = Generator[tuple[Task, Any], None, None]  # Tasks with their futures, as they end.
 
@@ -77,7 +79,7 @@ def _result(task: Task, future: Any) -> Summary:
 def _connect(address: str) -> Any:
     distributed = require("distributed", "dask", "Converting on a cluster")
     try:
-        return distributed.Client(address, timeout=10, set_as_default=False)
+        return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ShardrecError(f"no Dask scheduler answers at {address}: {error}") from None
 
