@@ -28,6 +28,7 @@ def setting(rounds: int, seconds: float, quick: bool) -> dict[str, Any]:
 def heading(setting: dict[str, Any]) -> str:
     versions = ", ".join(map(" ".join, setting["versions"].items()))
     method = f"Medians of {setting['rounds']} alternating rounds of at least {setting['seconds']:g} s, after a warm-up."
+    method += " Peak memory includes about 50 MB for Python, NumPy and the benchmark itself."
     warning = " **The inputs are tiny: these figures mean nothing.**" if setting["quick"] else ""
     return f"# Benchmarks\n\n{setting['hardware']}. {versions}.\n\n{method}{warning}\n"
 

@@ -38,7 +38,7 @@ def class_folders(folder: Path, count: int) -> None:
 
 
 def coco(folder: Path, images: int, objects: int) -> None:
-    """Instances in no order, of about 520 bytes each as in train2017: polygons, and one crowd in a hundred."""
+    """Instances in no order, of about 550 bytes each: polygons, and one crowd in a hundred."""
     rng, picture = np.random.default_rng(0), _jpeg(np.zeros((480, 640, 3), np.uint8))
     paths = [folder / f"train2017/{number:012}.jpg" for number in range(images)]
     paths[0].parent.mkdir()

@@ -41,6 +41,7 @@ class Worker:
     def __init__(self, contender: Contender, seconds: float) -> None:
         self._contender, self._seconds = contender, seconds
         self._process: subprocess.Popen[bytes] | None = None
+        self._cpu = 0.0  # Seconds, up to the end of the last round.
 
     def __enter__(self) -> Self:
         return self

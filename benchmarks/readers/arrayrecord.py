@@ -50,7 +50,9 @@ def _samples(folder: Path, job: Job) -> Any:
 
 
 def _batches(folder: Path, job: Job) -> Any:
-    return _samples(folder, job).shuffle(0).repeat().batch(job.batch_size, batch_fn=partial(collate, job))
+    # Grain's shuffle is slow on far fewer than 2**16 records, which only a benchmark would have.
+    epoch = _samples(folder, job).repeat(max(2**16 // job.corpus.length, 1))
+    return epoch.shuffle(0).repeat().batch(job.batch_size, batch_fn=partial(collate, job))
 
 
 def _decode(job: Job, data: bytes) -> Batch:
