@@ -1,1 +1,1 @@
-"""One module per kind of source dataset. Each describes its source; `shardrec.convert` does the rest."""
+"""One entry per kind of source dataset. Each describes its source; `shardrec.convert` does the rest."""

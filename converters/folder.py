@@ -11,8 +11,10 @@ from dataclasses import dataclass, field
 from shardrec import InputError, Label, UsageError
 from shardrec.conversion import File, Item, Listing, Source, Split, fitting, members, option, sniff
 
-from .images import image_field, is_image
-from .naming import class_order, is_split, keys_of, some, split_in
+from .common.images import image_field, is_image
+from .common.naming import class_order, keys_of
+from .common.splits import is_split, split_in
+from .common.text import some
 
 _LAYOUTS = "split/class", "class/split", "class", "split", "flat"
 _ANNOTATED = {"cityscapes", "coco", "pairs", "voc", "widerface", "yolo"}

@@ -20,8 +20,10 @@ import numpy as np
 from shardrec import Array, Bytes, Field, InputError, Json, Label, Mask, Text, UsageError
 from shardrec.conversion import File, Item, Listing, Picture, Source, Split, located, members, unzipped
 
-from .images import SUFFIXES, image_field
-from .sharded import PictureOptions, free_name, mask_messages, missing_shards, split_of
+from .common.images import SUFFIXES, image_field
+from .common.naming import free_name
+from .common.records import PictureOptions, mask_messages, missing_shards
+from .common.splits import split_of_shard
 
 _TAR = re.compile(r"\.(tar|tgz|tar\.gz)$", re.IGNORECASE)
 _MEMBER = re.compile(r"(?!__[^/]*__(?:/|$))((?:.*/)?[^./]+)\.([^/]+)", re.DOTALL)
@@ -62,9 +64,9 @@ def describe(source: Source, options: Options) -> Listing:
     splits: dict[str, Split] = defaultdict(lambda: Split({}))
     tars = dict(_tars(source))
     for path, item in missing_shards(tars).items():
-        splits[split_of(path)].items.append(item)
+        splits[split_of_shard(path)].items.append(item)
     for path, listed in tars.items():
-        name = split_of(path)
+        name = split_of_shard(path)
         try:
             samples[name] += _grouped(path, listed(), splits[name].oddities)
         except InputError as error:

@@ -10,11 +10,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from shardrec_converters.detection import number, sample_keys
-from shardrec_converters.images import SUFFIXES
 
 from shardrec import Array, Boxes, Image, InputError, Labels
 from shardrec.conversion import File, Item, Listing, Sizes, Source, Split, located
+
+from .common.images import SUFFIXES
+from .common.naming import keys_of_paths
+from .common.text import filled_lines, number
 
 _LIST = re.compile(r"wider_face_(?P<split>.+)_(?:bbx_gt|filelist)\.txt")
 _ATTRIBUTES = "blur", "expression", "illumination", "invalid", "occlusion", "pose"
@@ -51,7 +53,7 @@ def describe(source: Source, options: Options) -> Listing:
 
 
 def _lists(source: Source) -> dict[str, File]:
-    given = [root.given for root in source.roots if root.given and root.given.suffix == ".txt"]
+    given = source.given(".txt")
     lists: dict[str, File] = {}
     for file in given or [file for file in source.files if _LIST.fullmatch(file.base)]:
         name = match["split"] if (match := _LIST.fullmatch(file.base)) else "train"
@@ -67,7 +69,7 @@ def _split(source: Source, name: str, file: File) -> Split:
     entries, labelled = _entries(file), not file.base.endswith("_filelist.txt")
     split = Split({"image": Image(3)} | (_FACES if labelled else {}))
     paths = [rows[0][1] for rows in entries]
-    for key, ((line, path), *rows) in zip(sample_keys(paths), entries):
+    for key, ((line, path), *rows) in zip(keys_of_paths(paths), entries):
         split.items.append(item := Item(key, file=file, line=line))
         try:
             if not (image := source.find(f"WIDER_{name}/images/{path}", file.folder)):
@@ -85,12 +87,12 @@ def _split(source: Source, name: str, file: File) -> Split:
 def _entries(file: File) -> list[_Rows]:
     """Each image's path and the rows below it. Going by paths, not counts, keeps a wrong count to its own image."""
     entries: list[_Rows] = []
-    for line, text in enumerate(map(str.strip, file.text().split("\n")), 1):
+    for line, text in filled_lines(file):
         if text[text.rfind(".") :].lower() in SUFFIXES:
             entries.append([(line, text)])
-        elif text and entries:
+        elif entries:
             entries[-1].append((line, text))
-        elif text:
+        else:
             raise InputError(f"expected an image's path, not {text!r:.60}.", file=file, line=line)
     if not entries:
         raise InputError("the list is empty.", file=file)

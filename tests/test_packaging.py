@@ -41,7 +41,16 @@ def test_every_package_is_installed():
     config = configparser.ConfigParser()
     config.read(ROOT / "setup.cfg")
     found = {".".join(path.parent.relative_to(ROOT).parts) for path in (ROOT / "shardrec").rglob("__init__.py")}
-    assert set(config["options"]["packages"].split()) == found | {"shardrec_converters"}
+    found |= {"shardrec_converters"}
+    found |= {f"shardrec_converters.{path.parent.name}" for path in ROOT.glob("converters/*/__init__.py")}
+    assert set(config["options"]["packages"].split()) == found
+
+
+def test_converters_use_only_what_anyone_may():
+    nodes = (node for path in ROOT.glob("converters/**/*.py") for node in ast.walk(ast.parse(path.read_text())))
+    modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level}
+    ours = {module for module in modules if module.startswith("shardrec")}
+    assert ours == {"shardrec", "shardrec.conversion", "shardrec.tfrecord"}
 
 
 def test_importing_loads_nothing_heavy():

@@ -2,6 +2,7 @@
 
 import io
 import re
+import sys
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
@@ -27,6 +28,11 @@ class File:
     stamp: str  # Changes when the file does.
     holder: "Holder" = field(compare=False)
     place: Any = field(default=None, compare=False)  # What the holder needs to find the bytes.
+    suffix: str = field(init=False, compare=False)  # Lower-cased, with its dot. Every converter asks every file for it.
+
+    def __post_init__(self) -> None:
+        stem, dot, suffix = self.name.rpartition("/")[2].rpartition(".")
+        object.__setattr__(self, "suffix", sys.intern(dot + suffix.lower()) if stem else "")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return File, (self.name, self.size, self.stamp, self.holder, self.place)
@@ -48,12 +54,6 @@ class File:
     @property
     def stem(self) -> str:
         return self.base.rpartition(".")[0] or self.base
-
-    @property
-    def suffix(self) -> str:
-        """Lower-cased, with its dot."""
-        stem, dot, suffix = self.base.rpartition(".")
-        return dot + suffix.lower() if stem else ""
 
     @property
     def inner(self) -> str:

@@ -105,6 +105,10 @@ class Source:
         """The files of all roots, each once."""
         return [file for listing in self._listings.values() for file in listing.files()]
 
+    def given(self, *suffixes: str) -> list[File]:
+        """The ordinary files that were named as locations; only those with these suffixes, if any are stated."""
+        return [file for file in self._given.values() if not suffixes or file.suffix in suffixes]
+
     def get(self, name: str) -> File | None:
         """The file of exactly this name."""
         if name in self._given:

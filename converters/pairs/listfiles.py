@@ -2,14 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 
 from shardrec import InputError
 from shardrec.conversion import File, Source
 
-from .images import SUFFIXES
-from .naming import is_split, some, split_in, split_of_list
-from .pairing import Pair, Pairing
+from ..common.images import SUFFIXES
+from ..common.splits import is_split, split_in, split_of_list
+from ..common.text import filled_lines, some
+from .matching import Pair, Pairing
 
 _LISTS = ".txt", ".lst", ".list"
 _SUFFIX = "|".join(map(re.escape, sorted(SUFFIXES)))
@@ -45,10 +45,8 @@ def _without_unions(lists: list[File]) -> list[File]:
     return [file for file in lists if not (both and re.search(r"train_?val", file.stem, re.I))]
 
 
-def _lines(file: File) -> Iterator[tuple[int, str]]:
-    for number, line in enumerate(file.text().split("\n"), 1):
-        if line.strip(' \t,;|"') and not line.startswith("#"):
-            yield number, line.strip()
+def _lines(file: File) -> list[tuple[int, str]]:
+    return [(number, line) for number, line in filled_lines(file) if line.strip(' \t,;|"') and line[0] != "#"]
 
 
 def _split(file: File, lists: list[File]) -> str:

@@ -17,12 +17,13 @@ import numpy as np
 from shardrec import InputError, UsageError, tfrecord
 from shardrec.conversion import File, Item, Listing, Sizes, Source, Split, located, option
 
-from .images import is_image
-from .sharded import mask_messages, missing_shards, split_of
-from .tfrecord_described import add_exported, add_tfds, tfds_features
-from .tfrecord_pixels import Pictures, PixelOptions
-from .tfrecord_survey import KEYS, Plan, Record, Survey
-from .tfrecord_values import OBJECT_LABEL, add_detections, add_label, add_rest
+from ..common.images import is_image
+from ..common.records import mask_messages, missing_shards
+from ..common.splits import split_of_shard
+from .described import add_exported, add_tfds, tfds_features
+from .pixels import Pictures, PixelOptions
+from .survey import KEYS, Plan, Record, Survey
+from .values import OBJECT_LABEL, add_detections, add_label, add_rest
 
 # A checkpoint's files are numbered too, as x.data-00000-of-00001.
 _NAMED = re.compile(
@@ -96,7 +97,7 @@ def _holds_records(file: File) -> bool:
 
 def _split_name(path: str) -> str:
     match = _TFDS.fullmatch(path.rpartition("/")[2])
-    return match["split"] if match else split_of(path)
+    return match["split"] if match else split_of_shard(path)
 
 
 def _position(record: Record) -> str:
@@ -139,9 +140,9 @@ def _beside(source: Source, files: list[File], name: str) -> File | None:
 
 
 def _label_map(plan: Plan, source: Source, options: Options) -> dict[int, str]:
-    given = [root.given for root in source.roots if root.given and root.given.suffix == ".pbtxt"]
+    given = source.given(".pbtxt")
     if options.label_map:
-        given = [root.given for root in Source([options.label_map]).roots if root.given]
+        given = Source([options.label_map]).given()
         if not given:
             raise UsageError("--label-map takes a .pbtxt file.")
     seen, maps = plan.survey.classes[OBJECT_LABEL], {}

@@ -9,14 +9,14 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
 
-from shardrec_converters.detection import split_folder
-from shardrec_converters.images import image_field
-from shardrec_converters.naming import class_order, keys_of
-from shardrec_converters.voc_layout import Sample, Samples, image_sets, is_mask
-from shardrec_converters.voc_xml import FLAGS, Annotation, is_annotation, read_annotation
-
 from shardrec import Array, Boxes, InputError, Json, Labels, Mask
 from shardrec.conversion import File, Item, Listing, Source, Split, option
+
+from ..common.images import image_field
+from ..common.naming import class_order, keys_of
+from ..common.splits import split_folder
+from .annotation import FLAGS, Annotation, is_annotation, read_annotation
+from .layout import Sample, Samples, image_sets, is_mask
 
 _CLASSES = (
     "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable", "dog",

@@ -7,10 +7,10 @@ from typing import Any
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from shardrec_converters.detection import number
-
 from shardrec import InputError
 from shardrec.conversion import File, located
+
+from ..common.text import head, number
 
 FLAGS = "difficult", "truncated", "occluded"
 _TRUTHS = dict.fromkeys(["1", "true", "yes"], True) | dict.fromkeys(["", "0", "false", "no", "unspecified"], False)
@@ -33,9 +33,8 @@ class Annotation:
 
 
 def is_annotation(file: File) -> bool:
-    # Without its zero bytes, UTF-16 matches too.
-    head = file.read_range(0, 4096).replace(b"\0", b"") if file.suffix == ".xml" else b""
-    return b"<annotation>" in head or b"<annotation " in head
+    start = head(file, 4096) if file.suffix == ".xml" else b""
+    return b"<annotation>" in start or b"<annotation " in start
 
 
 def read_annotation(file: File) -> Annotation:

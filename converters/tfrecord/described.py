@@ -29,8 +29,8 @@ from shardrec import (
 from shardrec.conversion import File, Source, located
 from shardrec.tfrecord import Features
 
-from .tfrecord_survey import Plan, Rule
-from .tfrecord_values import Objects, numbers
+from .survey import Plan, Rule
+from .values import Objects, numbers
 
 _PARTS = "encoded", "format", "height", "width", "channels", "raw", "shape", "outlines", "msgpack"
 _TFDS_KINDS = {"image": "Image", "classLabel": "ClassLabel", "boundingBox": "BBoxFeature", "tensor": "Tensor"}

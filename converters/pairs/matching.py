@@ -9,8 +9,10 @@ from itertools import compress
 from shardrec import InputError
 from shardrec.conversion import File
 
-from .images import SUFFIXES
-from .naming import common_folder, is_split, some, split_in, splits_of
+from ..common.images import SUFFIXES
+from ..common.naming import common_folder
+from ..common.splits import is_split, split_in, splits_of
+from ..common.text import some
 
 _MASK = r"mask|label|lbl|ann|anno|annot|annotation|gt|gtfine|gtcoarse|ground_?truth|seg|segmentation|semantic|trimap"
 _IMAGE = r"image|img|jpegimage|leftimg8bit|rgb|photo"
@@ -57,7 +59,7 @@ def separate(files: Sequence[File], suffix: str | None = None) -> tuple[list[Fil
     if suffix:
         marks = [mark or file.base.endswith(suffix) or file.stem.endswith(suffix) for file, mark in zip(files, marks)]
     if not any(marks):  # a.jpg beside a.png, or a folder of each
-        lossless = [not file.name.lower().endswith(_JPEG) for file in files]
+        lossless = [file.suffix not in _JPEG for file in files]
         apart = len(set(zip((file.folder for file in files), lossless))) == len(folders)
         if any(lossless) and not all(lossless) and (apart or len({(f.folder, f.stem) for f in files}) < len(files)):
             marks = lossless
@@ -68,7 +70,7 @@ def _marked(files: Sequence[File]) -> list[bool]:
     """Which are named as masks are: with a word for one, or as another file is, with letters added."""
     ids = [(file.folder, file.stem) for file in files]
     known, extended, suffixes = set(ids), set(), set()
-    lossless = [not file.name.lower().endswith(_JPEG) for file in files]
+    lossless = [file.suffix not in _JPEG for file in files]
     for folder, stem in compress(ids, lossless):
         if (suffix := _suffix((folder, stem), known, whole=False)) and _LETTER.search(suffix):
             extended.add((folder, stem[: -len(suffix)]))
@@ -87,9 +89,7 @@ def _holds_masks(path: str) -> bool:
 
 
 def _parted(files: Sequence[File], is_mask: list[bool]) -> tuple[list[File], list[File]]:
-    return [file for file, mark in zip(files, is_mask) if not mark], [
-        file for file, mark in zip(files, is_mask) if mark
-    ]
+    return [file for file, mark in zip(files, is_mask) if not mark], list(compress(files, is_mask))
 
 
 def look_paired(files: Sequence[File]) -> bool:

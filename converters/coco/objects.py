@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from shardrec_converters.coco_json import Document, Id, identifier, unpack
 
 from shardrec import Array, Boxes, InputError, InstanceMasks, Json, Keypoints, Labels, Mask
 from shardrec.conversion import File, Picture, Sizes, located
+
+from .document import Document, Id, identifier, unpack
 
 # An annotation's other keys go to `attributes`. `num_keypoints` only counts what `keypoints` holds.
 _KNOWN = {"category_id", "bbox", "area", "iscrowd", "segmentation", "keypoints", "num_keypoints"}

@@ -12,9 +12,9 @@ from shardrec import Image, InputError, Mask, UsageError, tfrecord
 from shardrec.conversion import Picture, measure, option, sniff
 from shardrec.tfrecord import Features
 
-from .images import image_field
-from .sharded import PictureOptions
-from .tfrecord_survey import SHORT, Plan, Record, Rule, sizes_in, stated_shape
+from ..common.images import image_field
+from ..common.records import PictureOptions
+from .survey import SHORT, Plan, Record, Rule, sizes_in, stated_shape
 
 DEEPLAB = "image/segmentation/class/encoded"
 _DTYPES = "uint8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64"

@@ -11,6 +11,8 @@ import msgpack
 from shardrec import InputError, Json
 from shardrec.conversion import File, located
 
+from ..common.text import head
+
 Id = int | str
 _LISTS = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
 
@@ -35,9 +37,8 @@ class Document:
 
 
 def is_coco(file: File) -> bool:
-    # Without its zero bytes, UTF-16 matches too.
-    head = file.read_range(0, 1 << 16).replace(b"\0", b"") if file.suffix == ".json" else b""
-    return not head.lstrip().startswith(b"[") and _LISTS.search(head) is not None
+    start = head(file, 1 << 16) if file.suffix == ".json" else b""
+    return not start.lstrip().startswith(b"[") and _LISTS.search(start) is not None
 
 
 def identifier(value: Any) -> Id:

@@ -6,12 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from shardrec_converters.detection import path_parts, split_folder
-from shardrec_converters.images import is_image
-from shardrec_converters.voc_xml import is_annotation
-
 from shardrec import InputError
 from shardrec.conversion import File, Source
+
+from ..common.images import is_image
+from ..common.naming import path_parts
+from ..common.splits import split_folder
+from ..common.text import filled_lines
+from .annotation import is_annotation
 
 _MASKS = {"SegmentationClass": "mask", "SegmentationClassAug": "augmented", "SegmentationObject": "instances"}
 _KIT = re.compile(r"(?:^|([^/]*)/)(?:JPEGImages|Annotations|ImageSets|Segmentation(?:Class|Object)\w*)/")
@@ -64,10 +66,7 @@ class Samples:
 
     def listed(self, file: File) -> list[Sample]:
         """The samples that an ImageSets file names."""
-        samples = []
-        for line, text in enumerate(map(str.strip, file.text().split("\n")), 1):
-            if text:
-                samples.append(self._named(text, file) or Sample(text, file, line=line))
+        samples = (self._named(text, file) or Sample(text, file, line=line) for line, text in filled_lines(file))
         return list(dict.fromkeys(samples))
 
     def _named(self, text: str, file: File) -> Sample | None:
@@ -137,7 +136,7 @@ def image_sets(source: Source) -> dict[tuple[str, str], dict[str, File]]:
     sets: dict[tuple[str, str], dict[str, File]] = defaultdict(dict)
     for file in sorted(source.files, key=lambda file: file.name):
         if match := _LIST.search(file.name):
-            rows = [row for row in map(str.strip, file.text().split("\n")) if row]
+            rows = [row for _, row in filled_lines(file)]
             if not (rows and "_" in file.stem and all(map(_CLASS_ROW.fullmatch, rows))):
                 twin = sets[kit(file), (match[1] or "Main").lower()].setdefault(file.stem, file)
                 if twin.text().split() != file.text().split():

@@ -5,8 +5,9 @@ from functools import cached_property
 from shardrec import InputError
 from shardrec.conversion import File, Source
 
-from .images import is_image
-from .naming import some, splits_of
+from ..common.images import is_image
+from ..common.splits import splits_of
+from ..common.text import some
 
 
 class Images:

@@ -11,13 +11,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from shardrec_converters.detection import number, path_parts
-from shardrec_converters.images import image_field, is_image
-from shardrec_converters.naming import is_split, keys_of
-from shardrec_converters.yolo_yaml import Description, is_description, read_description
 
 from shardrec import Boxes, InputError, InstanceMasks
 from shardrec.conversion import File, Item, Listing, Sizes, Source, Split, located
+
+from ..common.images import image_field, is_image
+from ..common.naming import keys_of, path_parts
+from ..common.splits import is_split
+from ..common.text import filled_lines, number
+from .description import Description, is_description, read_description
 
 _LARGEST_FRACTION = 2  # An object may reach past the edge; values beyond this are pixels.
 
@@ -69,7 +71,7 @@ def describe(source: Source, options: Options) -> Listing:
 
 
 def _find_description(source: Source) -> File:
-    given = [root.given for root in source.roots if root.given and root.given.suffix in (".yaml", ".yml")]
+    given = source.given(".yaml", ".yml")
     found = given or list(filter(is_description, source.files)) or [f for f in source.files if f.base == "data.yaml"]
     if not found:
         hint = "Write one beside the images, such as: {train: images/train, val: images/val, names: [cat, dog]}"
@@ -107,9 +109,9 @@ class _Layout:
 
     def _listed(self, entry: str) -> list[Item]:
         file, items = self._file(entry, self.file.folder), []
-        for line, path in enumerate(map(str.strip, file.text().split("\n")), 1):
+        for line, path in filled_lines(file):
             try:
-                items += [Item("", {"image": self._file(path, file.folder)})] if path else []
+                items.append(Item("", {"image": self._file(path, file.folder)}))
             except InputError as error:
                 items.append(Item("/".join(path_parts(path)), file=file, line=line, error=error))
         return items
@@ -161,10 +163,9 @@ def _read_labels(name: str, split: Split, source: Source, description: Descripti
     for item, file, own in zip(items, files, rows):
         item.file = file
         try:
-            for line, text in enumerate(file.text().split("\n") if file else (), 1):
-                if words := text.split():
-                    with located(file=file, line=line):
-                        own.append(_row(words, labels, description))
+            for line, text in filled_lines(file) if file else ():
+                with located(file=file, line=line):
+                    own.append(_row(text.split(), labels, description))
         except InputError as error:
             item.error = error.with_traceback(None)
     split.oddities["label files without an image"] = _orphans(source, {file.folder for file in files if file})

@@ -1,4 +1,4 @@
-"""What sets of record files share: splits and shard numbers in their names, and values named by their makers."""
+"""What sets of record files share: shard numbers in their names, and values named by their makers."""
 
 import re
 from collections import defaultdict
@@ -9,11 +9,8 @@ from itertools import islice
 from shardrec import InputError, Mask, UsageError
 from shardrec.conversion import Item, option
 
-from .naming import is_split, split_in
-
 _NUMBERED = re.compile(r"(.*?)(\d{1,9})-of-(\d{1,9})(\D*)")
 _MASK = re.compile(r"mask|label|seg|annot", re.IGNORECASE)
-_RESERVED = "key", "index", "valid", "source_mapping", "source_size"
 
 
 @dataclass(frozen=True)
@@ -58,13 +55,6 @@ def mask_messages(schema: dict[str, object]) -> list[str]:
     ]
 
 
-def split_of(path: str) -> str:
-    """The split that a file's name mentions, or else that a folder above it is named for."""
-    *folders, base = path.lower().split("/")
-    named = split_in(re.sub("test[-_]?dev", "test", base)) or next(filter(is_split, reversed(folders)), "train")
-    return named.rstrip("0123456789")  # As in train03.tfrec, they number the files.
-
-
 def missing_shards(paths: Iterable[str]) -> dict[str, Item]:
     """A broken item for each set named like x-00003-of-00010 that lacks some, by the path of one that is there."""
     sets: dict[tuple[str, str, str], dict[int, str]] = defaultdict(dict)
@@ -80,15 +70,3 @@ def missing_shards(paths: Iterable[str]) -> dict[str, Item]:
             name = f"{start}{absent[0]:0{len(total)}}-of-{total}{end}"
             items[min(found.values())] = Item(name.rpartition("/")[2], file=name, error=InputError(cause))
     return items
-
-
-def free_name(wanted: str, taken: Collection[str]) -> str:
-    """A name that a schema with the fields `taken` can still use."""
-    name = re.sub(r"[/.]", "_", wanted) or "value"
-    while (
-        name in (*_RESERVED, *taken)
-        or re.sub("_(shape|present)$", "", name) in taken
-        or any(f"{name}_{ending}" in taken for ending in ("shape", "present"))
-    ):
-        name += "_"
-    return name

@@ -15,7 +15,7 @@ from shardrec import Field, InputError, tfrecord
 from shardrec.conversion import File, unzipped
 from shardrec.tfrecord import Features
 
-from .sharded import free_name
+from ..common.naming import free_name
 
 KEYS = "key", "image/filename", "filename", "file_name", "image/source_id", "id"
 # Features that hold a class's number, each with the one that holds its name.

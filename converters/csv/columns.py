@@ -12,9 +12,11 @@ from typing import Any
 from shardrec import InputError, UsageError
 from shardrec.conversion import File
 
-from .csv_table import Table, field_name, role
-from .csv_values import MISSING, AmbiguousNumberError, are_flags, flag, numbers, spoiler, typed
-from .naming import class_order, some, split_in
+from ..common.naming import class_ids, class_order
+from ..common.splits import split_in
+from ..common.text import some
+from .table import Table, field_name, role
+from .values import MISSING, AmbiguousNumberError, are_flags, flag, numbers, spoiler, typed
 
 _PREFIX = "(?:bbox|box)?"
 _STARTS = "xmin|minx|x1|left|x", "ymin|miny|y1|top|y"
@@ -153,8 +155,7 @@ class Columns:
         rows: dict[Any, Any] = {cell: tuple(labels[part] for part in own) for cell, own in parts.items()}
         if several := separator != "none":
             rows[""] = ()
-        ids = [int(name) for name in names] if all(re.fullmatch(r"-?\d{1,18}", name) for name in names) else None
-        return Classes(names, ids, list(map(rows.get, cells)), several, f"the column {name}")
+        return Classes(names, class_ids(names), list(map(rows.get, cells)), several, f"the column {name}")
 
     def _separator(self, name: str, cells: list[Any], distinct: list[str]) -> str:
         """Commas and spaces occur within names, so they part labels only under a heading such as `labels`."""

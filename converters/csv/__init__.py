@@ -11,12 +11,14 @@ from functools import lru_cache
 from shardrec import InputError, UsageError
 from shardrec.conversion import File, Listing, Source, Split, option
 
-from . import csv_table
-from .csv_columns import Columns
-from .csv_fields import Fields
-from .csv_images import Images
-from .images import image_field
-from .naming import keys_of, overlap, some, split_in, split_of_list
+from ..common.images import image_field
+from ..common.naming import keys_of
+from ..common.splits import overlap, split_in, split_of_list
+from ..common.text import some
+from .columns import Columns
+from .fields import Fields
+from .images import Images
+from .table import Table, peek, read_table
 
 Rows = dict[str, dict[str, list[int]]]  # By split and by the image's name.
 
@@ -43,7 +45,7 @@ def recognises(source: Source) -> bool:
 
 def describe(source: Source, options: Options) -> Listing:
     images, listing = Images(source), Listing({})
-    tables = [csv_table.read(file, options.image_column) for file in _chosen(source, images, options, listing)]
+    tables = [read_table(file, options.image_column) for file in _chosen(source, images, options, listing)]
     columns = Columns(tables, options.decimal)
     rows, files = _group(tables, columns, columns.splits(options.split_column), images)
     if not (files or columns.faults):
@@ -65,13 +67,12 @@ def describe(source: Source, options: Options) -> Listing:
 
 
 def _candidates(source: Source) -> list[File]:
-    given = [root.given for root in source.roots if root.given]
-    found = (file for file in source.files if file.name[-4:].lower() in (".csv", ".tsv"))
-    return given or [file for file in found if "submission" not in file.stem.lower()]
+    found = (file for file in source.files if file.suffix in (".csv", ".tsv"))
+    return source.given() or [file for file in found if "submission" not in file.stem.lower()]
 
 
 def _naming_images(files: list[File], images: Images, column: str | None) -> list[File]:
-    return [file for file in files if (head := csv_table.peek(file, column)) and images.may_hold(head.examples)]
+    return [file for file in files if (head := peek(file, column)) and images.may_hold(head.examples)]
 
 
 def _chosen(source: Source, images: Images, options: Options, listing: Listing) -> list[File]:
@@ -79,13 +80,13 @@ def _chosen(source: Source, images: Images, options: Options, listing: Listing) 
     files = _candidates(source)
     if not files:
         raise InputError("there is no CSV file here.", file=source.label)
-    if any(root.given for root in source.roots):
+    if source.given():
         return files
     useful = set(_naming_images(files, images, options.image_column) or files)
     chosen = useful
     if any(map(split_of_list, useful)):
         # A split's file whose images are not here must fail, not be passed over.
-        listed = (file for file in files if split_in(file.stem) and csv_table.peek(file, options.image_column))
+        listed = (file for file in files if split_in(file.stem) and peek(file, options.image_column))
         chosen = {*filter(split_of_list, useful), *listed}
     if unread := [file.inner for file in files if file not in chosen]:
         listing.messages.append(f"Not read: {some(unread)}. To choose, give the CSV files as SOURCE.")
@@ -93,7 +94,7 @@ def _chosen(source: Source, images: Images, options: Options, listing: Listing) 
 
 
 def _group(
-    tables: list[csv_table.Table], columns: Columns, splits: list[str | None] | None, images: Images
+    tables: list[Table], columns: Columns, splits: list[str | None] | None, images: Images
 ) -> tuple[Rows, dict[str, File]]:
     """The rows of each image, and the images that were found."""
     rows: Rows = defaultdict(lambda: defaultdict(list))

@@ -12,14 +12,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from shardrec_converters.coco_json import Document, Id, is_coco, read_document, unpack
-from shardrec_converters.coco_objects import Batch, Objects, Table, panoptic_fields, panoptic_masks
-from shardrec_converters.detection import path_parts, sample_keys, split_folder
-from shardrec_converters.images import image_field, is_image
-from shardrec_converters.naming import split_in
-
 from shardrec import Array, InputError, Json, Text
 from shardrec.conversion import File, Item, Listing, Source, Split, members
+
+from ..common.images import image_field, is_image
+from ..common.naming import keys_of_paths, path_parts
+from ..common.splits import split_folder, split_in
+from .document import Document, Id, is_coco, read_document, unpack
+from .objects import Batch, Objects, Table, panoptic_fields, panoptic_masks
 
 _NAME = re.compile(r"(instances|person_keypoints|captions|panoptic|(?:stuff_)?image_info|stuff)_(.+)")
 # Each kind of object: the roles of the files that hold it, and how its fields start unless it is the only kind.
@@ -105,8 +105,7 @@ def _parts(source: Source, messages: list[str]) -> dict[str, _Part]:
 
 
 def _files_by_split(source: Source) -> dict[str, list[File]]:
-    given = [root.given for root in source.roots if root.given and root.given.suffix == ".json"]
-    files = given or [file for file in source.files if is_coco(file) or _is_suspect(file)]
+    files = source.given(".json") or [file for file in source.files if is_coco(file) or _is_suspect(file)]
     if not files:
         hint = "Give the annotations, as a JSON file, a folder or a zip, as another SOURCE."
         raise InputError("there is no COCO annotation file here.", file=source.label, hint=hint)
@@ -184,7 +183,7 @@ def _items(source: Source, documents: dict[str, Document], folder: str | None) -
                 cause = f"image {id} is {entry['file_name']} here, and {first['file_name']} in {file}."
                 raise InputError(cause, file=document.file, hint="Give only the JSON files that belong together.")
     items = {}
-    keys = sample_keys([entry["file_name"] for _, entry in entries.values()])
+    keys = keys_of_paths([entry["file_name"] for _, entry in entries.values()])
     for key, (id, (file, entry)) in zip(keys, entries.items()):
         name = entry["file_name"]
         values = {"image_id": entry["id"], "file_name": name}

@@ -9,6 +9,8 @@ import yaml
 from shardrec import InputError, Keypoints, Labels
 from shardrec.conversion import File, located
 
+from ..common.text import head
+
 _MOST_BYTES = 1 << 20
 _MOST_CLASSES = 100_000
 _NULLS = "", "~", "null", "Null", "NULL"
@@ -28,8 +30,8 @@ class Description:
 def is_description(file: File) -> bool:
     if file.suffix not in (".yaml", ".yml"):
         return False
-    head = file.read_range(0, _MOST_BYTES).replace(b"\0", b"")  # So that UTF-16 is named as the fault.
-    return all(re.search(rb"\b(%b)[\"' ]*:" % keys, head) for keys in (b"names|nc", b"train|val|test"))
+    start = head(file, _MOST_BYTES)
+    return all(re.search(rb"\b(%b)[\"' ]*:" % keys, start) for keys in (b"names|nc", b"train|val|test"))
 
 
 def read_description(file: File) -> Description:

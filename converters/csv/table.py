@@ -11,7 +11,7 @@ from itertools import islice
 from shardrec import InputError
 from shardrec.conversion import File
 
-from .images import SUFFIXES
+from ..common.images import SUFFIXES
 
 _SEPARATORS = ",;\t|"
 _HEAD_SIZE, _HEAD_ROWS = 1 << 18, 50
@@ -56,7 +56,7 @@ def peek(file: File, image_column: str | None) -> Header | None:
     return _header(text, image_column)
 
 
-def read(file: File, image_column: str | None) -> Table:
+def read_table(file: File, image_column: str | None) -> Table:
     text = file.text()
     header = _header(text[:_HEAD_SIZE], image_column)
     if not text.strip():

@@ -11,11 +11,12 @@ from functools import partial
 from shardrec import InputError, UsageError
 from shardrec.conversion import Item, Listing, Source, Split, located, option
 
-from . import pair_lists
-from .images import image_field, is_image
-from .mask_values import DTYPES, Meaning, Survey, remapped
-from .naming import keys_of, overlap
-from .pairing import Pair, Pairing, look_paired, match, names_masks, separate
+from ..common.images import image_field, is_image
+from ..common.naming import keys_of
+from ..common.splits import overlap
+from . import listfiles
+from .matching import Pair, Pairing, look_paired, match, names_masks, separate
+from .meaning import DTYPES, Meaning, Survey, remapped
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Options:
 
 
 def recognises(source: Source) -> bool:
-    return bool(pair_lists.lists_among(source.files)) or look_paired([file for file in source.files if is_image(file)])
+    return bool(listfiles.lists_among(source.files)) or look_paired([file for file in source.files if is_image(file)])
 
 
 def describe(source: Source, options: Options) -> Listing:
@@ -86,9 +87,9 @@ def _nothing_pairs(pairs: list[Pair]) -> InputError:
 
 
 def _pairing(source: Source, suffix: str | None) -> Pairing:
-    given = [root.given for root in source.roots if root.given]
-    if any(pair_lists.width(file) == 2 for file in given):
-        return pair_lists.listed(given, source)
+    given = source.given()
+    if any(listfiles.width(file) == 2 for file in given):
+        return listfiles.listed(given, source)
     roots = list({root.name: root for root in source.roots if not root.given}.values()) or source.roots[:1]
     sides = [[file for file in root.files if is_image(file)] for root in roots]
     named = [names_masks(root.name.rpartition("/")[2]) for root in roots]
@@ -96,9 +97,9 @@ def _pairing(source: Source, suffix: str | None) -> Pairing:
         raise UsageError(f"give the images first and the masks second: {roots[1].label} {roots[0].label}")
     if named == [False, True] or (len(sides) == 2 and not any(map(look_paired, sides))):
         pairing = match(sides[0], sides[1], suffix)
-    elif not given and (lists := pair_lists.lists_among(source.files)):
-        return pair_lists.listed(lists, source)
+    elif not given and (lists := listfiles.lists_among(source.files)):
+        return listfiles.listed(lists, source)
     else:
         pairing = match(*separate([file for side in sides for file in side], suffix), suffix)
-    lists = given or (pair_lists.split_lists_among(source.files) if len(pairing.splits) == 1 else [])
-    return pair_lists.regrouped(pairing, lists) if lists else pairing
+    lists = given or (listfiles.split_lists_among(source.files) if len(pairing.splits) == 1 else [])
+    return listfiles.regrouped(pairing, lists) if lists else pairing

@@ -12,10 +12,11 @@ import numpy as np
 from shardrec import Array, Boxes, Field, Label, Labels, Text
 from shardrec.conversion import File, Item, Sizes
 
-from .csv_columns import Classes, Columns
-from .naming import class_order, some
+from ..common.naming import RESERVED, class_order
+from ..common.text import some
+from .columns import Classes, Columns
 
-_TAKEN = "key", "index", "valid", "source_mapping", "source_size", "image", "label", "labels", "boxes"
+_TAKEN = *RESERVED, "image", "label", "labels", "boxes"
 _DTYPES = {bool: "bool", int: "int64", float: "float64"}
 _FRACTION = 1.01  # Labelling tools overshoot the edge a little.
 

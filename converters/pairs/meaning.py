@@ -12,7 +12,7 @@ import numpy as np
 from shardrec import InputError, Mask, UsageError
 from shardrec.conversion import File, Picture, Source
 
-from .naming import some
+from ..common.text import filled_lines, some
 
 DTYPES = "uint8", "uint16", "int16", "int32"
 _MOST_TRIED, _MOST_BYTES = 64, 64 << 20
@@ -127,8 +127,7 @@ def _lines(given: Any) -> list[str] | None:
     path = str(given)
     if not (os.path.isfile(path) or path.lower().endswith((".txt", ".csv", ".names"))):
         return None
-    file = Source([path]).roots[0].given
-    lines = [line.strip() for line in file.text().split("\n") if line.strip()] if file else []
+    lines = [line for file in Source([path]).given() for _, line in filled_lines(file)]
     if not lines:
         raise InputError("the file is empty.", file=path)
     return lines

@@ -10,8 +10,8 @@ from shardrec import Array, Boxes, Bytes, InputError, InstanceMasks, Json, Label
 from shardrec.conversion import Picture
 from shardrec.tfrecord import Features
 
-from .tfrecord_pixels import tensor
-from .tfrecord_survey import CLASSES, SHORT, Plan, Rule, stated_shape
+from .pixels import tensor
+from .survey import CLASSES, SHORT, Plan, Rule, stated_shape
 
 OBJECT_LABEL = "image/object/class/label"
 _CORNERS = tuple(f"image/object/bbox/{corner}" for corner in ("xmin", "ymin", "xmax", "ymax"))

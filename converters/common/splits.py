@@ -1,0 +1,57 @@
+"""Which split the names of files and folders mean."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from shardrec.conversion import File
+
+from .naming import common_folder
+from .text import some
+
+_WORD = r"(?:train(?:ing|val|_extra|_aug)?|val(?:id(?:ation)?)?|test(?:ing)?|dev|eval)\d*"
+_SPLIT = re.compile(rf"(?:^|[\W_])({_WORD})(?=$|[\W_]|set|data|annot|image|img|mask|label)", re.IGNORECASE)
+_ONLY_SPLIT = re.compile(_WORD, re.IGNORECASE)
+
+
+def is_split(name: str) -> bool:
+    """Whether this is a split's name and nothing more, such as `val` or `train2017`."""
+    return _ONLY_SPLIT.fullmatch(name) is not None
+
+
+def split_in(name: str) -> str | None:
+    """The split that a name mentions, such as `train` in `Train_labels`."""
+    found = {word.lower() for word in _SPLIT.findall(name)}
+    return found.pop() if len(found) == 1 else None
+
+
+def split_folder(folder: str) -> str | None:
+    """The innermost part of a path that is named like a split."""
+    return next((part for part in reversed(folder.split("/")) if is_split(part)), None)
+
+
+def split_of_list(file: File) -> str | None:
+    """The split whose samples a file lists, from its name or its own folder's."""
+    return split_in(file.stem) or split_folder(file.folder.rpartition("/")[2].lower())
+
+
+def split_of_shard(path: str) -> str:
+    """The split that a record file's name mentions, or else that a folder above it is named for."""
+    folder, _, base = path.lower().rpartition("/")
+    named = split_in(re.sub("test[-_]?dev", "test", base)) or split_folder(folder) or "train"
+    return named.rstrip("0123456789")  # As in train03.tfrec, they number the files.
+
+
+def splits_of(folders: Iterable[str]) -> dict[str, str | None]:
+    """The split of each folder. One that holds all the others counts only if it has a split's name and no more."""
+    folders = set(folders)
+    top = common_folder(folders)
+    shared = split_folder(top.lower())
+    found = {folder: next(filter(None, map(split_in, folder[len(top) :].split("/"))), None) for folder in folders}
+    return found if any(found.values()) else dict.fromkeys(folders, shared)
+
+
+def overlap(splits: Iterable[Iterable[str]]) -> list[str]:
+    """A message, if any of the images named in each split are in another too."""
+    shared = [name for name, count in Counter(name for split in splits for name in set(split)).items() if count > 1]
+    return [f"Images that are in more than one split ({len(shared):,}): {some(sorted(shared), 3)}."] if shared else []
