@@ -12,6 +12,7 @@ from shardrec.fields import Schema
 from shardrec.fields.opaque import plain
 from shardrec.format.frames import FileId
 from shardrec.format.manifest import MANIFEST, Manifest, Part
+from shardrec.format.packing import pack
 from shardrec.format.shard import Origin, Summary, pack_index
 from shardrec.index import read_manifest
 from shardrec.ledger import Ledger, is_ours, mark, write_file
@@ -75,7 +76,8 @@ class Commit:
         base = self.base or Manifest(secrets.token_hex(8), 0, {}, (), [])
         try:
             merged = json.loads(json.dumps(base.metadata | plain(metadata), allow_nan=False))
-        except (TypeError, ValueError) as error:
+            pack(merged)  # Every shard holds it too.
+        except (TypeError, ValueError, OverflowError) as error:
             raise UsageError(f"metadata must be JSON: {error}.") from None
         start, commit = base.rows if mode == "append" else 0, secrets.token_hex(8)
         return Origin(base.dataset, commit, len(base.parts), time.time_ns(), start, self.schema.specs(), merged)

@@ -2,7 +2,7 @@
 
 import secrets
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from shardrec.errors import DamageError, MissingFileError, StorageError
 from shardrec.fields import Schema
@@ -71,13 +71,28 @@ def _read_origin(store: Store, files: list[FileId]) -> Origin | None:
 def _of_part(store: Store, manifest: Manifest, sequence: int) -> Origin:
     """The manifest has the last word on all that it says."""
     part = manifest.parts[sequence]
-    found = _read_origin(store, [FileId(part.commit)]) or _read_origin(
-        store, [file for file in map(FileId.parse, listing(store)) if file and file.commit == part.commit]
-    )
+    found = _read_origin(store, [FileId(part.commit)]) or _without_index(store, manifest, sequence)
     specs = {spec["name"]: spec for spec in manifest.schema}
     schema = [specs[name] for name in part.fields]
     created, holders = (found.created, found.holders) if found else (0, ())
     return Origin(manifest.dataset, part.commit, sequence, created, part.start, schema, manifest.metadata, holders)
+
+
+def _without_index(store: Store, manifest: Manifest, sequence: int) -> Origin | None:
+    """A commit's origin from its shards or, for a repair that has lost those too, from the commit that it mended."""
+    part = manifest.parts[sequence]
+    files: dict[str, list[FileId]] = {}
+    for file in filter(None, map(FileId.parse, listing(store))):
+        files.setdefault(file.commit, []).append(file)
+    if own := _read_origin(store, files.get(part.commit, [])):
+        return own
+    finished = Ledger(store).finished() if files else []
+    others = filter(None, (_read_origin(store, files.get(commit, [])) for commit in finished))
+    earlier = [other for other in others if (other.dataset, other.sequence) == (manifest.dataset, sequence)]
+    if not (mended := max(earlier, key=lambda other: other.created, default=None)):
+        return None
+    holders = mended.holders or (mended.commit,) * count_shards(store, mended, None)
+    return replace(mended, holders=(*holders, part.commit)) if len(holders) + 1 == part.shards else None
 
 
 def _from_files(ledger: Ledger, lineage: Lineage) -> None:

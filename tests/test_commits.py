@@ -104,6 +104,12 @@ def test_shards_without_a_manifest_are_not_written_over(folder, mode):
         write(folder, [9], mode=mode)
 
 
+@pytest.mark.parametrize("value", [2**64, "\ud800", float("nan"), b"bytes"], ids=ascii)
+def test_metadata_that_cannot_be_stored_is_refused_before_any_sample(tmp_path, value):
+    with pytest.raises(shardrec.UsageError, match="metadata"):
+        shardrec.Writer(tmp_path, SCHEMA, metadata={"value": value})
+
+
 def test_append_refuses_a_taken_key_and_other_classes(tmp_path):
     with shardrec.Writer(tmp_path, {"label": shardrec.Label(["cat", "dog"])}) as writer:
         writer.write({"label": "cat"}, key="a")

@@ -203,6 +203,14 @@ def test_repaired_dataset_can_grow_be_hurt_again_and_be_rebuilt_from_shards(fold
     check(folder, [*without(1, 7), 12, 13], ALL)
 
 
+def test_borrowed_shards_are_found_when_a_repair_has_lost_all_its_own_files(folder):
+    hurt(folder, "k1", "image")
+    shardrec.repair(folder)
+    for file in list(folder.glob(index_of(folder).stem + "*")):
+        file.unlink()
+    repaired(folder, 1)
+
+
 def test_kept_files_are_not_needed_afterwards(folder):
     hurt(folder, "k1", "image")
     for name in shardrec.repair(folder).kept:
