@@ -11,7 +11,7 @@ import numpy as np
 
 from shardrec.dataset import Dataset
 from shardrec.errors import UsageError, located, require
-from shardrec.fields import Json, Label, Raster
+from shardrec.fields import Bytes, Json, Label, Raster
 from shardrec.fields.base import cast
 from shardrec.loader import Loader
 from shardrec.threads import cores
@@ -22,7 +22,7 @@ __all__ = ["dataset", "input_fn"]
 
 Names: TypeAlias = str | Sequence[str] | Mapping[str, str]
 _MOST_BATCHES = 8  # In the making at once. More cores than this share batches, so that memory stays bounded.
-_BYTES_PER_CALL = 2 << 20
+_BYTES_PER_CALL = 4 << 20
 
 
 def dataset(
@@ -89,9 +89,11 @@ def _samples(loader: Loader, repeat: bool, start_step: int) -> Any:
     grouped = replace(loader, batch_size=_samples_per_call(loader))
     epoch, place = divmod(start_step, len(loader) or 1)
     step, skipped = divmod(place, grouped.batch_size)
-    data = _batches(grouped, [loader.rank or 0], repeat, epoch * len(grouped) + step).unbatch()
+    data = _batches(grouped, [loader.rank or 0], repeat, epoch * len(grouped) + step)
+    if grouped.batch_size == 1:  # `unbatch` would copy.
+        return data.map(lambda batch: {name: tf.squeeze(values, 0) for name, values in batch.items()})
     count = tf.data.INFINITE_CARDINALITY if repeat else len(loader)
-    return (data.skip(skipped) if skipped else data).apply(tf.data.experimental.assert_cardinality(count))
+    return data.unbatch().skip(skipped).apply(tf.data.experimental.assert_cardinality(count))
 
 
 def _samples_per_call(loader: Loader) -> int:
@@ -101,8 +103,10 @@ def _samples_per_call(loader: Loader) -> int:
     regrouped = loader.world_size != 1 or loader.tail != "short" or loader.buckets or loader.max_pixels or loader.map
     if regrouped or any(None in shape for shape in shapes) or any(field.optional for field in ds.schema.values()):
         return 1
-    size = max(sum(map(math.prod, shapes)), ds.stored_bytes // max(ds.catalog.rows, 1), 1)
-    return min(max(_BYTES_PER_CALL // size, 1), 256)
+    size = sum(map(math.prod, shapes))
+    if any(isinstance(field, Bytes) for field in ds.schema.values()):  # Their shapes say nothing of their size.
+        size += ds.stored_bytes // max(ds.catalog.rows, 1)
+    return min(max(_BYTES_PER_CALL // max(size, 1), 1), 256)
 
 
 def _batches(loader: Loader, ranks: Sequence[int], repeat: bool, start_step: int) -> Any:
