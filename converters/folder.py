@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from shardrec import InputError, Label, UsageError
 from shardrec.conversion import File, Item, Listing, Source, Split, fitting, members, option, sniff
 
-from .common.images import image_field, is_image
+from .common.images import IMAGENET_CLASS, image_field, is_image
 from .common.naming import class_order, keys_of
 from .common.splits import is_split, split_in
 from .common.text import some
@@ -19,7 +19,6 @@ from .common.text import some
 _LAYOUTS = "split/class", "class/split", "class", "split", "flat"
 _ANNOTATED = {"cityscapes", "coco", "pairs", "voc", "widerface", "yolo"}
 _NO_CLASS = re.compile(r"(jpe?g|png|all)?[_ -]?(images?|imgs?|photos|pictures|data|files|unknown|unlabell?ed)?", re.I)
-_IMAGENET_CLASS = re.compile(r"n\d{8}\.tar")
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ class _Part:
 
 
 def recognises(source: Source) -> bool:
-    return any(map(is_image, source.files))
+    return any(is_image(file) or IMAGENET_CLASS.fullmatch(file.base) for file in source.files)
 
 
 def describe(source: Source, options: Options) -> Listing:
@@ -79,7 +78,7 @@ def describe(source: Source, options: Options) -> Listing:
         raise _annotated(source, kinds)
     parts, strays = _divide(_tree(images).wrappers(), options.layout, source)
     names = class_order(name for part in parts.values() for name in part.classes)
-    if "csv" in kinds and not names:
+    if {"csv", "webdataset"}.intersection(kinds) and not names:
         raise _annotated(source, kinds)
 
     schema = {"image": image_field(images)}
@@ -116,7 +115,7 @@ def _files(source: Source) -> tuple[list[File], list[File]]:
     for name, file in files.items():
         if is_image(file) or (not file.suffix and sniff(file.read_range(0, 32))):
             images.append(file)
-        elif _IMAGENET_CLASS.fullmatch(file.base):
+        elif IMAGENET_CLASS.fullmatch(file.base):
             images += [inner for inner in members(file, f"{name[:-4]}/") or () if inner.name not in files]
         else:
             others.append(file)

@@ -18,14 +18,15 @@ import msgpack
 import numpy as np
 
 from shardrec import Array, Bytes, Field, InputError, Json, Label, Mask, Text, UsageError
-from shardrec.conversion import File, Item, Listing, Picture, Source, Split, located, members, unzipped
+from shardrec.conversion import File, Item, Listing, Picture, Source, Split, fitting, located, members, unzipped
 
-from .common.images import SUFFIXES, image_field
+from .common.images import IMAGENET_CLASS, SUFFIXES, image_field
 from .common.naming import free_name
 from .common.records import PictureOptions, mask_messages, missing_shards
 from .common.splits import split_of_shard
 
 _TAR = re.compile(r"\.(tar|tgz|tar\.gz)$", re.IGNORECASE)
+_NUMBERED = re.compile(r"\d{3}" + _TAR.pattern)
 _MEMBER = re.compile(r"(?!__[^/]*__(?:/|$))((?:.*/)?[^./]+)\.([^/]+)", re.DOTALL)
 _JPEG = "jpg", "jpeg", "jpe", "jfif"
 _TRIED = 32
@@ -54,7 +55,9 @@ def recognises(source: Source) -> bool:
             grouped = len(first) > 1 and first[0][1] == first[1][1]
             if grouped and any(match[2].lower() in ("cls", "json", "npy", "pkl") for match in first):
                 return True
-        elif not root.given and any(re.search(r"\d{3}" + _TAR.pattern, file.base) for file in root.files):
+        elif not root.given and any(
+            _NUMBERED.search(file.base) and not IMAGENET_CLASS.match(file.base) for file in root.files
+        ):
             return True
     return False
 
@@ -76,10 +79,20 @@ def describe(source: Source, options: Options) -> Listing:
         errors = [item.error for split in splits.values() for item in split.items if item.error]
         raise errors[0] if errors else InputError("there are no WebDataset tars with samples here.", file=source.label)
     with located(file=source.label):
+        _check_kind(everything, source)
         fields = _fields(everything, options)
     for name, split in splits.items():
         _fill(split, samples[name], fields)
     return Listing(dict(splits), mask_messages({name: field for name, field, _ in fields.values()}))
+
+
+def _check_kind(samples: list[_Sample], source: Source) -> None:
+    """Any tar parses as WebDataset. Another format's has its images and their annotations apart."""
+    if all(IMAGENET_CLASS.fullmatch(f"{sample.tar.rpartition('/')[2]}.tar") for sample in samples):
+        raise InputError("these tars are ImageNet's classes, whose labels `webdataset` would leave behind.")
+    apart = 2 * sum(len(sample.files) == 1 for sample in samples) > len(samples)
+    if apart and {*fitting(source)} - {"folder", "webdataset"}:
+        raise InputError("the members of this tar are not grouped into WebDataset samples.")
 
 
 def _tars(source: Source) -> Iterator[tuple[str, Callable[[], list[File]]]]:

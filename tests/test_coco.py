@@ -8,6 +8,7 @@ from annotated import Converted, converter, lay_out, packings, pickled_listing, 
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 
+import shardrec
 from shardrec import InputError
 
 convert = converter("coco")
@@ -280,3 +281,45 @@ def test_numbers_may_be_written_with_a_point_or_as_text(convert, spell):
     for name in ("boxes", "labels", "masks", "area", "iscrowd"):
         assert np.array_equal(clean[name], other[name])
     assert other["image_id"] == (1 if spell is float else "1")
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_rle_gives_the_box_that_an_export_left_out(convert, packed):
+    pixels = np.zeros((40, 60), np.uint8, order="F")
+    pixels[5:9, 10:12] = 1
+    counts = coco_mask.encode(pixels)["counts"].decode() if packed else [405, 4, 36, 4, 1951]
+    sample = convert(export(thing(segmentation={"size": [40, 60], "counts": counts}, bbox=None)))["train"][0]
+    assert sample["boxes"].tolist() == [[10, 5, 12, 9]] and np.array_equal(sample["masks"][0], pixels)
+
+
+@pytest.mark.parametrize("runs", [{"size": [0, 60], "counts": [1, 1]}, {"size": [40, 60], "counts": "1o"}, {"size": 4}])
+def test_broken_rle_without_a_box_is_named(convert, runs):
+    with pytest.raises(InputError, match=r"annotation 7.*RLE is not valid"):
+        convert(export(thing(segmentation=runs, bbox=None)))
+
+
+def test_max_side_scales_masks_and_keypoints(convert):
+    outlines = [[TRIANGLE], {"size": [40, 60], "counts": [800, 400, 1200]}]  # Columns 20 to 29.
+    things = [thing(id=i, segmentation=each, keypoints=[10, 30, 2, 0, 0, 0]) for i, each in enumerate(outlines)]
+    sample = convert(export(*things), max_side=30)["train"][0]
+    halved = coco_mask.decode(coco_mask.frPyObjects([[value / 2 for value in TRIANGLE]], 20, 30))[:, :, 0]
+    assert np.array_equal(sample["masks"][0], halved)
+    assert np.array_equal(sample["masks"][1], np.tile(np.arange(30) // 5 == 2, (20, 1)))
+    assert sample["keypoints"].tolist() == [[[5, 15, 2], [0, 0, 0]]] * 2
+
+
+@pytest.mark.parametrize("fields", [("image", "boxes", "labels", "keypoints"), ("image", "boxes", "labels")])
+def test_what_the_source_says_of_its_categories_is_exported_again(convert, tmp_path, fields):
+    plain, points = PERSON | {"supercategory": "animal"}, {"keypoints": ["head", "foot"], "skeleton": [[1, 2]]}
+    licences = [{"id": 3, "name": "CC BY"}]
+    source = {
+        "instances_train.json": json.dumps(
+            json.loads(document([thing()], categories=[plain])) | {"licenses": licences}
+        ),
+        "person_keypoints_train.json": document([thing(keypoints=[1, 2, 2] * 2)], categories=[PERSON | points]),
+        "a.jpg": picture(),
+    }
+    shardrec.export("coco", convert(source)["train"].select(*fields), tmp_path / "out")
+    written = json.loads((tmp_path / "out/annotations/instances_train.json").read_text())
+    assert written["categories"] == [plain | points if "keypoints" in fields else plain]
+    assert written["licenses"] == licences

@@ -160,6 +160,7 @@ ANNOTATED = [
     ("coco", {"train/a.jpg": jpeg(), "annotations/instances_train.json": json.dumps(COCO)}),
     ("voc", {"JPEGImages/a.jpg": jpeg(), "Annotations/a.xml": VOC}),
     ("yolo", {"images/a.jpg": jpeg(), "labels/a.txt": "0 .5 .5 .1 .1", "data.yaml": "train: images\nnames: [cat]"}),
+    ("yolo", {"images/a.jpg": jpeg(), "labels/a.txt": "0 .5 .5 .1 .1"}),
     ("cityscapes", {"leftImg8bit/x_0_0_leftImg8bit.png": MASK, "gtFine/x_0_0_gtFine_labelIds.png": MASK}),
     ("pairs", {"images/a.jpg": jpeg(), "masks/a.png": MASK}),
     ("pairs", {"images/a.jpg": jpeg(), "masks/a.jpg": jpeg()}),
@@ -175,6 +176,20 @@ def test_annotated_images_are_refused_by_naming_their_converter(tmp_path, kind, 
     with pytest.raises(InputError, match=f"shardrec convert .*{kind}"):
         shardrec.convert("folder", source, tmp_path / "out")
     assert converted("folder", source, tmp_path / "out", layout="flat")["train"].schema.keys() == {"image"}
+
+
+@pytest.mark.parametrize(("kind", "files"), ANNOTATED)
+def test_a_tar_of_another_kind_is_not_taken_for_webdataset(tmp_path, kind, files):
+    with pytest.raises(InputError, match=f"shardrec convert .*{kind}"):
+        shardrec.convert("webdataset", tree(tmp_path / "source", files, "tar"), tmp_path / "out")
+
+
+def test_imagenet_and_webdataset_tars_are_not_taken_for_each_other(tmp_path):
+    tree(tmp_path / "imagenet/n01440764", ["n01440764_1.JPEG"], "tar")
+    with pytest.raises(InputError, match="shardrec convert folder"):
+        shardrec.convert("webdataset", tmp_path / "imagenet", tmp_path / "out")
+    with pytest.raises(InputError, match="shardrec convert webdataset"):
+        shardrec.convert("folder", tree(tmp_path / "x", {"a.jpg": jpeg(), "a.cls": "3"}, "tar"), tmp_path / "out")
 
 
 def test_a_few_names_that_extend_others_are_no_masks(tmp_path):

@@ -210,7 +210,7 @@ def test_the_type_comes_from_the_files(tmp_path, packing):
 
 def test_no_ignore_value_is_assumed_and_the_values_are_printed(tmp_path):
     files = {"images/a.jpg": jpeg(size=(1, 2)), "masks/a.png": as_file(np.array([[0, 255]], np.uint8))}
-    assert "0, 255" in run("pairs", tree(tmp_path / "source", files), tmp_path / "out").stdout
+    assert run("pairs", tree(tmp_path / "source", files), tmp_path / "out").stdout.count("0, 255") == 1
     dataset = shardrec.open(tmp_path / "out/train")
     assert (dataset.schema["mask"].ignore, dataset[0]["mask"].tolist()) == (None, [[0, 255]])
 

@@ -1,9 +1,12 @@
 import csv
+from pathlib import Path
 
 import numpy as np
 import pytest
 from annotated import Converted, converter, lay_out, packings, pickled_listing, picture, png, untidy
+from servers import HttpServer, S3Server
 
+import shardrec
 from shardrec import InputError
 
 convert = converter("voc")
@@ -249,3 +252,27 @@ def test_lists_that_name_nothing_are_an_error_not_one_big_split(convert):
 
 def test_lists_for_a_task_without_annotations_are_passed_over(convert):
     assert list(convert(kit(2012, SETS))) == ["train", "val"]
+
+
+def test_max_side_scales_boxes_after_the_shift_of_origin_and_masks_with_them(convert):
+    ids = np.resize([0, 1, 15, 255, 7], (20, 30))
+    source = kit(2012, {"Segmentation/train": ["a"]})
+    source["VOCdevkit/VOC2012/SegmentationClass/a.png"] = png(ids.repeat(2, 0).repeat(2, 1), palette=True)
+    sample = convert(source, max_side=30)["train"][0]
+    assert sample["boxes"].tolist() == [[5, 2.5, 15, 10]] and np.array_equal(sample["mask"], ids)
+
+
+@pytest.mark.parametrize("place", ["s3", "zip", "gztar"])
+def test_a_source_in_a_bucket_or_on_the_web_converts_as_a_local_one(tmp_path, place):
+    files = kit(2012, {"Segmentation/train": ["a", "b"]}, segmented="ab")
+    local = lay_out(tmp_path / "source", files, "folder" if place == "s3" else place)
+    with S3Server() if place == "s3" else HttpServer(tmp_path) as server:
+        if place == "s3":
+            source, out, options = server.folder(local), server.folder(), server.options
+        else:
+            source, out, options = f"{server.url}/{Path(local).name}", tmp_path / "out", None
+        for status in ("written", "already done"):
+            assert shardrec.convert("voc", source, out, storage_options=options).splits["train"].status == status
+        samples = list(shardrec.open(f"{out}/train", storage_options=options))
+    assert [(each["key"], each["boxes"].tolist()) for each in samples] == [(key, [[10, 5, 30, 20]]) for key in "ab"]
+    assert np.array_equal(samples[1]["mask"], IDS)

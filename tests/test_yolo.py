@@ -167,3 +167,34 @@ def test_a_real_export_agrees_with_the_coco_export_of_the_same_project(samples, 
         assert (sample["labels"] + 1).tolist() == twin["labels"].tolist()
         fractions = [each["boxes"] / each["image"].shape[0] for each in (sample, twin)]
         np.testing.assert_allclose(*fractions, atol=0.01)
+
+
+def test_max_side_scales_polygons(convert):
+    sample = convert(files("0 0.1 0.1 0.9 0.2 0.5 0.9"), max_side=30)["train"][0]
+    expected = coco_mask.decode(coco_mask.frPyObjects([[3, 2, 27, 4, 15, 18]], 20, 30))[:, :, 0]
+    assert sample["boxes"].tolist() == [[3, 2, 27, 18]] and np.array_equal(sample["masks"][0], expected)
+
+
+@pytest.mark.parametrize(
+    ("names", "images", "lists", "expected"),
+    [
+        ("classes.txt", ["a", "b", "docs/logo"], {}, {"train": ["a", "b"]}),
+        ("classes.txt", ["images/train/a", "images/val/b"], {}, {"train": ["a"], "val": ["b"]}),
+        ("obj.names", ["obj_train_data/a"], {"train.txt": "data/obj_train_data/a.jpg"}, {"train": ["a"]}),
+        ("obj.names", ["a", "b"], {"train.txt": "b.jpg", "test.txt": "a.jpg"}, {"train": ["b"], "test": ["a"]}),
+    ],
+)
+@pytest.mark.parametrize("save", [str, untidy])
+def test_a_list_of_classes_stands_in_for_the_yaml(convert, names, images, lists, expected, save):
+    source = {f"{name}.jpg": picture() for name in images} | lists | {names: save("cat\ndog\n")}
+    out = convert(source | {f"{name.replace('images', 'labels')}.txt": BOX for name in images if "logo" not in name})
+    assert {name: list(split.keys()) for name, split in out.items()} == expected
+    assert out["train"].schema["labels"].names == ("cat", "dog") and not out.counts()
+    assert (out["train"][0]["boxes"].tolist(), out["train"][0]["labels"].tolist()) == ([[15, 5, 45, 15]], [1])
+    assert ("not converted: source/docs" in out.messages) == ("docs/logo" in images)
+
+
+def test_lists_of_classes_that_differ_are_not_chosen_between(convert):
+    source = {"train/a.jpg": picture(), "train/a.txt": BOX, "train/classes.txt": "a\nb", "val/classes.txt": "b\na"}
+    with pytest.raises(InputError, match="lists other classes"):
+        convert(source)

@@ -194,9 +194,8 @@ def _items(source: Source, documents: dict[str, Document], folder: str | None) -
             item.declared = size if min(size) > 0 else None
         try:
             # Splits often reuse file names, so a bare one is looked for in the split's own folder.
-            if not (
-                image := source.find(f"{folder}/{name}" if folder and path_parts(name) == [name] else name, file.folder)
-            ):
+            path = f"{folder}/{name}" if folder and path_parts(name) == [name] else name
+            if not (image := source.find(path, file.folder)):
                 raise InputError(f"the image {name} {_MISSING}")
             values["image"] = image
         except InputError as error:

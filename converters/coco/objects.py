@@ -15,6 +15,7 @@ from .document import Document, Id, identifier, unpack
 # An annotation's other keys go to `attributes`. `num_keypoints` only counts what `keypoints` holds.
 _KNOWN = {"category_id", "bbox", "area", "iscrowd", "segmentation", "keypoints", "num_keypoints"}
 _PANOPTIC = {"file_name", "segments_info"}
+_RUNS = re.compile(r"(?:[P-o]{0,6}[0-O])++")
 
 
 @dataclass(frozen=True)
@@ -166,9 +167,22 @@ def _box(box: Any, outline: Any) -> list[float]:
     if not box and outline and isinstance(outline, list):
         points = np.concatenate([np.reshape(ring, (-1, 2)) for ring in outline])
         box = [*points.min(axis=0), *np.ptp(points, axis=0)]
+    elif not box and isinstance(outline, dict):
+        box = _bounds(outline.get("size"), outline.get("counts"))
     if not isinstance(box, list) or len(box) != 4:
         raise InputError(f"its bbox must be [x, y, width, height], not {box!r:.60}.")
     return [float(value) for value in box]
+
+
+def _bounds(size: Any, counts: Any) -> list[float]:
+    from pycocotools import mask
+
+    # pycocotools trusts its input: it divides by the height, and reads past a string that ends within a number.
+    sized = isinstance(size, list) and len(size) == 2 and all(1 <= side < 2**31 for side in size)
+    if not sized or not (isinstance(counts, list) or (isinstance(counts, str) and _RUNS.fullmatch(counts))):
+        raise InputError("it has no bbox, and its RLE is not valid.")
+    runs = {"size": size, "counts": counts}
+    return mask.toBbox(mask.frPyObjects(runs, *size) if isinstance(counts, list) else runs).tolist()
 
 
 def _keypoints(documents: Sequence[Document], table: Table) -> tuple[list[str], dict[int, list[int]]]:

@@ -1,5 +1,6 @@
 """What converters share about image files."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,6 +13,7 @@ from shardrec.conversion import File, Picture
 SUFFIXES = frozenset(
     ".avif .bmp .gif .heic .jfif .jp2 .jpe .jpeg .jpg .jxl .mpo .pbm .pgm .png .pnm .ppm .tif .tiff .webp".split()  # noqa: SIM905
 )
+IMAGENET_CLASS = re.compile(r"n\d{8}\.tar")
 _ENOUGH, _MOST_TRIED, _MOST_BYTES = 8, 256, 32 << 20
 
 

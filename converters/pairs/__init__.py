@@ -44,7 +44,9 @@ def describe(source: Source, options: Options) -> Listing:
         survey = Survey.of(masks)
         mask = meaning.field(survey, options.mask_dtype)
     image = image_field([pair.image for pair in pairs if pair.image])
-    listing = Listing({}, [*pairing.messages, survey.message(len(masks))])
+    listing = Listing({}, pairing.messages)
+    if mask.dtype != "uint8" or mask.names or meaning.remap or meaning.colors:  # Otherwise the report lists them all.
+        listing.messages.append(survey.message(len(masks)))
     listing.messages += overlap([pair.image.name for pair in split if pair.image] for split in pairing.splits.values())
     if 255 in survey.ids and options.ignore is None and 255 not in meaning.remap:
         listing.messages.append(

@@ -1,11 +1,12 @@
-"""YOLO datasets in the Ultralytics layout: boxes, polygons or keypoints.
+"""YOLO labels: boxes, polygons or keypoints.
 
-SOURCE is the dataset's YAML, or a folder or archive that holds it. Paths in the YAML may be stale. An image without
-a label file is background.
+SOURCE is the dataset's YAML, or a folder or archive that holds it. Paths in the YAML may be stale. Without a YAML,
+classes.txt or obj.names names the classes. An image without a label file is background.
 """
 
 import posixpath
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from ..common.naming import keys_of, path_parts
 from ..common.splits import is_split
 from ..common.text import filled_lines, number
 from .description import Description, is_description, read_description
+from .plain import has_labels, infer_description, is_class_list, label_file, label_names
 
 _LARGEST_FRACTION = 2  # An object may reach past the edge; values beyond this are pixels.
 
@@ -36,12 +38,13 @@ class _Row(NamedTuple):
 
 
 def recognises(source: Source) -> bool:
-    return any(map(is_description, source.files))
+    return any(map(is_description, source.files)) or has_labels(source)
 
 
 def describe(source: Source, options: Options) -> Listing:
-    description = read_description(_find_description(source))
-    layout, listing = _Layout(source, description), Listing({}, exif="apply")
+    listing = Listing({}, exif="apply")
+    description = _describe_files(source, listing.messages)
+    layout = _Layout(source, description)
     rows: dict[str, list[list[_Row]]] = {}
     for name, entries in description.splits.items():
         items = layout.items(entries)
@@ -64,21 +67,24 @@ def describe(source: Source, options: Options) -> Listing:
         split.schema = image | (objects if name in rows else {})
         for item, own in zip(split.items, rows.get(name, ())):
             item.annotate = partial(_values, own, polygons, description.point_size)
-            split.oddities["objects without a polygon, whose mask is empty"] += polygons and sum(
-                not row.polygon for row in own
-            )
+            if polygons:
+                split.oddities["objects without a polygon, whose mask is empty"] += sum(not row.polygon for row in own)
     return listing
 
 
-def _find_description(source: Source) -> File:
+def _describe_files(source: Source, messages: list[str]) -> Description:
     given = source.given(".yaml", ".yml")
     found = given or list(filter(is_description, source.files)) or [f for f in source.files if f.base == "data.yaml"]
     if not found:
+        if inferred := infer_description(source, messages):
+            return inferred
         hint = "Write one beside the images, such as: {train: images/train, val: images/val, names: [cat, dog]}"
-        raise InputError("there is no YAML file with `names` and `train` here.", file=source.label, hint=hint)
+        raise InputError(
+            "there is no YAML file with `names` and `train` here, and no classes.txt.", file=source.label, hint=hint
+        )
     if other := next((file for file in found if file.read() != found[0].read()), None):
         raise InputError(f"{other} describes a dataset too.", file=found[0], hint="Give one of them as the SOURCE.")
-    return found[0]
+    return read_description(found[0])
 
 
 class _Layout:
@@ -92,16 +98,18 @@ class _Layout:
             while folder := folder.rpartition("/")[0]:
                 self.below[folder].append(image)
 
-    def items(self, entries: list[str]) -> list[Item]:
+    def items(self, entries: Sequence[str | File]) -> list[Item]:
         items: list[Item] = []
         for entry in entries:
             try:
-                if entry.lower().endswith(".txt"):
+                if isinstance(entry, File):
+                    items.append(Item("", {"image": entry}))
+                elif entry.lower().endswith(".txt"):
                     items += self._listed(entry)
                 else:
                     items += [Item("", {"image": image}) for image in self.below[self._folder(entry)]]
             except InputError as error:
-                items.append(Item(entry, file=self.file, error=error))
+                items.append(Item(str(entry), file=self.file, error=error))
         found = {item.values["image"]: item for item in items if item.values}
         for key, item in zip(keys_of(list(found)), found.values()):
             item.key = key
@@ -142,20 +150,14 @@ class _Layout:
         raise InputError(f"there is no folder of images at {entry}.", hint=hint)
 
 
-def _label_names(image: File) -> list[str]:
-    """Where an image's label file belongs; failing that, it may lie beside the image."""
-    beside = f"{image.folder}/{image.stem}.txt"
-    return ["/labels/".join(f"/{beside}".rsplit("/images/", 1))[1:], beside]
-
-
 def _read_labels(name: str, split: Split, source: Source, description: Description) -> list[list[_Row]] | None:
     """The rows of each item that has an image, or None for a test split without labels."""
     items = [item for item in split.items if item.values]
-    files = [next(filter(None, map(source.get, _label_names(item.values["image"]))), None) for item in items]
+    files = [label_file(item.values["image"], source) for item in items]
     if items and not any(files):
         if name == "test":
             return None
-        cause = f"no image of {name} has a label file. The first would be {_label_names(items[0].values['image'])[0]}."
+        cause = f"no image of {name} has a label file. The first would be {label_names(items[0].values['image'])[0]}."
         raise InputError(cause, file=description.file, hint="Put a `labels` folder beside the `images` folder.")
     split.oddities["images without a label file, taken as background"] = sum(file is None for file in files)
     labels = {id: label for label, id in enumerate(description.labels.ids or ())}
@@ -173,16 +175,16 @@ def _read_labels(name: str, split: Split, source: Source, description: Descripti
 
 
 def _orphans(source: Source, folders: set[str]) -> int:
-    expected = {name for file in source.files if is_image(file) for name in _label_names(file)}
+    expected = {name for file in source.files if is_image(file) for name in label_names(file)}
     labels = (file for file in source.files if file.folder in folders and file.suffix == ".txt")
-    return sum(file.name not in expected and file.base != "classes.txt" for file in labels)
+    return sum(file.name not in expected and not is_class_list(file) and not is_split(file.stem) for file in labels)
 
 
 def _row(words: list[Any], labels: dict[Any, int], description: Description) -> _Row:
     try:
         label = labels[number(words[0])]
     except (InputError, KeyError):
-        raise InputError(f"a row starts with the number of a class in `names`, not {words[0]!r:.40}.") from None
+        raise InputError(f"a row starts with the number of a class, not {words[0]!r:.40}.") from None
     fractions = values = np.array([number(word) for word in words[1:]])
     polygon = not description.keypoints and len(values) >= 6 and len(values) % 2 == 0
     if description.keypoints:

@@ -1,6 +1,7 @@
 """The YAML file that describes a YOLO dataset."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +22,7 @@ _SPLITS = "train", "val", "valid", "validation", "minival", "test"
 class Description:
     file: File
     root: str
-    splits: dict[str, list[str]]  # The folders and list files of each.
+    splits: Mapping[str, Sequence[str | File]]  # The paths of the folders and list files of each, or its images.
     labels: Labels
     keypoints: Keypoints | None
     point_size: int  # 2, or 3 with visibility.

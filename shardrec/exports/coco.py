@@ -68,6 +68,7 @@ class _Layout:
         self.fields = {name for name, kind in kinds.items() if isinstance(schema.get(name), kind)}
         self.image_ids = self._image_ids()
         self.has_ids = self._has_object_ids()
+        self.about = _source_files(ds)
         self.categories = self._categories()
 
     def messages(self) -> list[str]:
@@ -101,15 +102,27 @@ class _Layout:
         else:
             names = dict(enumerate(field.names))
         own = field.ids and len({id for id in field.ids if isinstance(id, int)}) == len(field.ids)
-        points = {"keypoints": self.ds.schema[self.keypoints].names, "skeleton": []} if self.keypoints else {}
+        known: dict[str, dict[str, Any]] = {}
+        for category in (category for file in self.about for category in file.get("categories", ())):
+            known[category["name"]] = category | known.get(category["name"], {})
         return {
-            label: {"id": field.ids[label] if own else label + 1, "name": name, **points}
+            label: self._described(known.get(name, {})) | {"id": field.ids[label] if own else label + 1, "name": name}
             for label, name in names.items()
         }
 
+    def _described(self, category: dict[str, Any]) -> dict[str, Any]:
+        """What the source said of a category. Its skeleton holds only for its own keypoints."""
+        rest = {key: value for key, value in category.items() if key not in ("keypoints", "skeleton")}
+        if not self.keypoints:
+            return rest
+        names = list(self.ds.schema[self.keypoints].names)
+        skeleton = category.get("skeleton", []) if category.get("keypoints") == names else []
+        return rest | {"keypoints": names, "skeleton": skeleton}
+
     def document(self, images: list[dict[str, Any]], **more: Any) -> bytes:
         categories = {} if more else {"categories": list(self.categories.values())}
-        return json.dumps({"info": {}, "licenses": [], "images": images, **categories, **more}).encode()
+        about = {key: file[key] for file in reversed(self.about) for key in ("info", "licenses") if key in file}
+        return json.dumps({"info": {}, "licenses": [], **about, "images": images, **categories, **more}).encode()
 
     def entry(self, position: int, sample: dict[str, Any], file_name: str) -> _Entry:
         height, width = self.sizes[position, :2].tolist()
@@ -153,6 +166,14 @@ class _Layout:
             "bbox": [left, top, width, height],
             "iscrowd": int(bool(numbers.get("iscrowd"))),
         }
+
+
+def _source_files(ds: Dataset) -> list[dict[str, Any]]:
+    """What `convert coco` kept of the files that the objects came from: info, licences and categories."""
+    files = ds.metadata.get("coco")
+    if not isinstance(files, dict) or not all(isinstance(file, dict) for file in files.values()):
+        return []
+    return [files[role] for role in ("instances", "keypoints") if role in files] or list(files.values())[:1]
 
 
 def _chosen(schema: Schema, kind: type, usual: str) -> str | None:
