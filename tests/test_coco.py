@@ -278,7 +278,7 @@ def test_numbers_may_be_written_with_a_point_or_as_text(convert, spell):
     source = export(thing(segmentation=[TRIANGLE]))
     respelled = json.dumps(json.loads(source["result.json"], parse_int=spell, parse_float=spell))
     clean, other = (convert(files)["train"][0] for files in (source, source | {"result.json": respelled}))
-    for name in ("boxes", "labels", "masks", "area", "iscrowd"):
+    for name in ("boxes", "labels", "masks", "area", "iscrowd", "object_ids"):
         assert np.array_equal(clean[name], other[name])
     assert other["image_id"] == (1 if spell is float else "1")
 

@@ -276,3 +276,9 @@ def test_a_source_in_a_bucket_or_on_the_web_converts_as_a_local_one(tmp_path, pl
         samples = list(shardrec.open(f"{out}/train", storage_options=options))
     assert [(each["key"], each["boxes"].tolist()) for each in samples] == [(key, [[10, 5, 30, 20]]) for key in "ab"]
     assert np.array_equal(samples[1]["mask"], IDS)
+
+
+def test_an_image_in_both_train_and_val_is_pointed_out(convert):
+    lists = {"Main/train": ["a", "b"], "Main/val": ["c"], "Main/trainval": ["a", "b", "c"]}
+    assert not convert(kit(2012, lists)).messages
+    assert "more than one split (1)" in convert(kit(2012, lists | {"Main/val": ["b", "c"]})).messages

@@ -198,3 +198,7 @@ def test_lists_of_classes_that_differ_are_not_chosen_between(convert):
     source = {"train/a.jpg": picture(), "train/a.txt": BOX, "train/classes.txt": "a\nb", "val/classes.txt": "b\na"}
     with pytest.raises(InputError, match="lists other classes"):
         convert(source)
+
+
+def test_an_image_in_both_train_and_val_is_pointed_out(convert):
+    assert "more than one split (1)" in convert(files(yaml=YAML + "val: images/train")).messages

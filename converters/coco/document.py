@@ -132,7 +132,9 @@ class _Packer:
             document.points[identifier(entry.get("category_id"))] = len(points) // 3
         if not document.keys.issuperset(entry):
             document.keys.update(key for key, value in entry.items() if value not in (None, []))
-        if type(entry.get("id")) is not int:
+        if type(id := entry.get("id")) is not int:
+            if isinstance(id, str):
+                entry["id"] = identifier(id)
             document.numbered &= type(_with_whole_id(entry).get("id")) is int
         return _Packed(image, self._pack(entry))
 

@@ -14,7 +14,7 @@ from shardrec.conversion import File, Item, Listing, Source, Split, option
 
 from ..common.images import image_field
 from ..common.naming import class_order, keys_of
-from ..common.splits import split_folder
+from ..common.splits import overlap, split_folder
 from .annotation import FLAGS, Annotation, is_annotation, read_annotation
 from .layout import Sample, Samples, image_sets, is_mask
 
@@ -85,6 +85,8 @@ def _listed_parts(source: Source, samples: Samples, task: str | None, messages: 
         prefix = f"{kit}_" if len({kit for kit, _ in sets}) > 1 else ""
         prefix += "segmentation_" if own == "segmentation" and (kit, "main") in sets else ""
         members = {name: samples.listed(file) for name, file in lists.items()}
+        apart = (members.get(name, ()) for name in ("train", "val", "test"))
+        messages += overlap([sample.origin.name for sample in group if sample.files] for group in apart)
         both = {sample for name in ("train", "val") for sample in members.get(name, ())}
         if {"train", "val", "trainval"} <= members.keys() and all(
             s in both or not s.files for s in members["trainval"]

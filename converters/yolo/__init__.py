@@ -18,7 +18,7 @@ from shardrec.conversion import File, Item, Listing, Sizes, Source, Split, locat
 
 from ..common.images import image_field, is_image
 from ..common.naming import keys_of, path_parts
-from ..common.splits import is_split
+from ..common.splits import is_split, overlap
 from ..common.text import filled_lines, number
 from .description import Description, is_description, read_description
 from .plain import has_labels, infer_description, is_class_list, label_file, label_names
@@ -57,9 +57,10 @@ def describe(source: Source, options: Options) -> Listing:
             split.error = error.at(file=description.file)
         if (found := _read_labels(name, split, source, description)) is not None:
             rows[name] = found
-    images = [item.values["image"] for split in listing.splits.values() for item in split.items if item.values]
+    images = [[item.values["image"] for item in split.items if item.values] for split in listing.splits.values()]
+    listing.messages += overlap([file.name for file in own] for own in images)
     polygons = any(row.polygon for split in rows.values() for objects in split for row in objects)
-    image = {"image": image_field(images)}
+    image = {"image": image_field([file for own in images for file in own])}
     objects: dict[str, Any] = {"boxes": Boxes(), "labels": description.labels}
     objects |= {"masks": InstanceMasks()} if polygons else {}
     objects |= {"keypoints": description.keypoints} if description.keypoints else {}
@@ -78,7 +79,7 @@ def _describe_files(source: Source, messages: list[str]) -> Description:
     if not found:
         if inferred := infer_description(source, messages):
             return inferred
-        hint = "Write one beside the images, such as: {train: images/train, val: images/val, names: [cat, dog]}"
+        hint = "Write data.yaml beside the images, such as: {train: images/train, val: images/val, names: [cat, dog]}"
         raise InputError(
             "there is no YAML file with `names` and `train` here, and no classes.txt.", file=source.label, hint=hint
         )
