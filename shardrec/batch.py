@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from shardrec import draws
-from shardrec.collate import as_arrays, stack
-from shardrec.errors import DamageError, MapError, MissingFileError, ShardrecError, UsageError, located
-from shardrec.fields import Schema
+from shardrec.collate import as_arrays, fill_for, stack
+from shardrec.errors import DamageError, MissingFileError, ShardrecError, UsageError, located
+from shardrec.fields import Image, Schema
 from shardrec.geometry import Geometry
 from shardrec.memory import allocate
 from shardrec.plan import Step
 from shardrec.recipe import Recipe
 from shardrec.transforms import compose
+from shardrec.user_map import filler_like, mapped
 
 _MAP_STREAM, _FIRST_TRANSFORM_STREAM = 16, 17
 
@@ -113,10 +114,10 @@ class Assembly:
                 self.damaged[self._keys[place]], self._valid[place] = copy.copy(error), False
         for name, out in outs.items():
             if sample is None or sample[name] is None:
-                out[...] = self._reader.fills[name] or 0
-        if sample is None:
-            sample = {name: None if name in outs else self._blank(name, place) for name in names}
-        return self._mapped(sample, place) if self._recipe.map else sample
+                out[...] = 0 if (fill := self._reader.fills[name]) is None else fill
+        if self._recipe.map:
+            return {} if sample is None else self._mapped(sample, place)
+        return sample or {name: None if name in outs else self._blank(name, place) for name in names}
 
     def _blank(self, name: str, place: int) -> Any:
         field = self._reader.schema[name]
@@ -125,23 +126,32 @@ class Assembly:
             shape = self._planned_shapes(name)[place].tolist()
         elif field.height_axis is not None:
             shape[field.height_axis : field.height_axis + 2] = self._size(name)[place].tolist()
-        return field.blank(tuple(shape), self._reader.fills[name])
+        return field.blank(tuple(shape), 0 if (fill := self._reader.fills[name]) is None else fill)
 
     def _mapped(self, sample: dict[str, Any], place: int) -> dict[str, Any]:
         assert self._recipe.map
         seed = draws.bits(self._recipe.seed, self._epoch, _MAP_STREAM, self._step.positions[place : place + 1])
-        key = self._keys[place]
-        try:
-            result = {**self._recipe.map({"key": key, **sample}, np.random.Generator(np.random.PCG64(seed)))}
-        except Exception as error:
-            cause = f"the function given as map= failed: {type(error).__name__}: {error}"
-            raise MapError(cause, file=self._recipe.dataset.path, key=key) from error
-        result.pop("key", None)
-        return result
+        with located(file=self._recipe.dataset.path, key=self._keys[place]):
+            return mapped(self._recipe.map, {"key": self._keys[place], **sample}, seed, self._reader.schema)
+
+    def _complete_mapped(self, filler: list[int]) -> None:
+        """Only a mapped sample shows what filler must look like."""
+        schema, real = self._reader.schema, [self._samples[place] for place in np.flatnonzero(self._valid)]
+        if any(sample.keys() != real[0].keys() for sample in real):
+            raise UsageError("the function given as map= must return the same fields for every sample.")
+        if not real:
+            try:
+                real.append(self._mapped(self._reader.sample(int(self._rows[0]), self._windows[0]), 0))
+            except (DamageError, MissingFileError):
+                real.append(self._mapped({name: self._blank(name, 0) for name in schema}, 0))
+        for place in filler:
+            self._samples[place] = filler_like(real[0], schema, self._reader.fills)
 
     def _collate(self) -> dict[str, Any]:
         valid, filler = self._valid, np.flatnonzero(~self._valid).tolist()
         batch: dict[str, Any] = {"key": self._keys}
+        if self._recipe.map:
+            self._complete_mapped(filler)
         for name in self._samples[0] if self._recipe.map else self._reader.schema:
             with located(field=name):
                 batch[name], shapes, present = self._column(name, filler)
@@ -160,15 +170,13 @@ class Assembly:
 
     def _column(self, name: str, filler: list[int]) -> tuple[Any, np.ndarray | None, np.ndarray]:
         """A field's values, their shapes if those can vary, and which of them are present."""
-        field, recipe, fill = self._reader.schema.get(name), self._recipe, self._reader.fills.get(name, 0)
+        field, recipe, fills = self._reader.schema.get(name), self._recipe, self._reader.fills
         if name in self._stacks:
             values = self._stacks[name]
             if filler:
-                values[filler] = fill or 0
+                values[filler] = fill_for(values[0], fills, name)
             shapes = np.repeat([values.shape[1:]], len(values), axis=0) if name in self._reader.rasters else None
             return values, shapes, self._valid.copy()
-        if any(name not in sample for sample in self._samples):
-            raise UsageError("the function given as map= must return the same fields for every sample.")
         listed: Any = [sample[name] for sample in self._samples]
         present = self._valid & [value is not None for value in listed]
         if name in self._canvases:
@@ -179,19 +187,24 @@ class Assembly:
         if shapes.shape[1] == 0 or (
             field is not None and field.dims == arrays[0].shape and (shapes == shapes[0]).all()
         ):
-            return stack(arrays, arrays[0].shape, fill), None, present
+            return stack(arrays, arrays[0].shape, fills, name), None, present
         if recipe.padding:
-            listed = stack(arrays, recipe.padding_of(name).shape(field, self._largest(name, shapes)), fill)
+            fixed = recipe.padding.to or recipe.padding.multiple > 1
+            if fixed and recipe.map and isinstance(field, Image) and shapes[0, 0] <= 4 < shapes[0, -1]:
+                raise UsageError("pad_to and pad_multiple need (height, width, channels), which map= has transposed.")
+            listed = stack(arrays, recipe.padding_of(name).shape(field, self._largest(name, shapes)), fills, name)
         return listed, self._unpadded(name, shapes), present
 
     def _largest(self, name: str, shapes: np.ndarray) -> list[int]:
         """An absent mask counts as being as large as its image."""
         largest, schema = shapes.max(axis=0), self._reader.schema
-        axis = schema[name].height_axis if name in schema else None
+        axis = schema[name].height_axis if name in schema and len(schema[name].dims) == len(largest) else None
         for place, sample in enumerate(self._samples):
             if axis is not None and sample[name] is None:
-                size = np.shape(sample.get(schema.frame or "", 0))[:2] if self._recipe.map else self._size(name)[place]
-                largest[axis : axis + 2] = np.maximum(largest[axis : axis + 2], size if len(size) else 0)
+                planned = self._blank(name, place).shape
+                mapped_size = np.shape(sample.get(schema.frame or "", 0))[:2] if self._recipe.map else ()
+                size = mapped_size or planned[axis : axis + 2]
+                largest = np.maximum(largest, (*planned[:axis], *size, *planned[axis + 2 :]))
         return largest.tolist()
 
     def _unpadded(self, name: str, shapes: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardrec.errors import UsageError
+from shardrec.errors import UsageError, whole
 from shardrec.fields import Mask, Schema
 from shardrec.fields.labels import Classes
 from shardrec.format.table import Ragged
@@ -28,7 +28,9 @@ class ClassCounts:
 
     def holders(self, wanted: Iterable[str | int]) -> np.ndarray:
         """For each sample, whether it holds any of these classes."""
-        labels = [self.field.label(entry) if isinstance(entry, str) else entry for entry in wanted]
+        labels = [self.field.label(entry) if isinstance(entry, str) else whole("a class", entry) for entry in wanted]
+        if self.field.names and (strays := [label for label in labels if not 0 <= label < len(self.field.names)]):
+            raise UsageError(f"label {strays[0]} is outside the class table.")
         found = np.zeros(self.size, bool)
         found[self.samples[np.isin(self.labels, labels)]] = True
         return found

@@ -1,14 +1,15 @@
 """Stacking values of different shapes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Number
 from typing import Any
 
 import numpy as np
 
-from shardrec.errors import UsageError
+from shardrec.errors import InputError, UsageError, whole
 from shardrec.fields import Field
+from shardrec.fields.base import as_array, cast, needs_fill
 from shardrec.memory import allocate
 
 
@@ -21,10 +22,13 @@ class Padding:
     objects: int | None = None
 
     def __post_init__(self) -> None:
-        if self.to is not None and (np.shape(self.to) != (2,) or min(self.to) < 1):
+        if self.to is not None and np.shape(self.to) != (2,):
             raise UsageError(f"pad_to is (height, width), not {self.to!r}.")
-        if self.multiple < 1 or (self.objects is not None and self.objects < 1):
-            raise UsageError("pad_multiple and max_objects must be at least 1.")
+        vars(self).update(
+            to=None if self.to is None else tuple(whole("each side of pad_to", side, 1) for side in self.to),
+            multiple=whole("pad_multiple", self.multiple, 1),
+            objects=None if self.objects is None else whole("max_objects", self.objects, 1),
+        )
 
     def shape(self, field: Field | None, largest: Sequence[int | None]) -> tuple[Any, ...]:
         """The shape of each value in a batch. A side that is None stays so, unless an option fixes it."""
@@ -51,35 +55,38 @@ def as_arrays(values: Sequence[Any], field: Field | None) -> list[np.ndarray] | 
         return None
     if field is not None and field.dtype is None:
         return None
-    example = next((np.asarray(value) for value in present if np.shape(value) != (0,)), None)
-    if example is None:
-        example = np.zeros([side or 0 for side in field.dims], field.dtype) if field else present[0]
+    example = np.asarray(present[0]) if present or field is None else np.zeros((0,) * len(field.dims), field.dtype)
     if example.dtype.kind not in "biuf":
         return None
     dims = field.dims if field is not None and len(field.dims) == example.ndim else (None,) * example.ndim
-    empty = np.full([side or 0 for side in dims], field.padding or 0 if field else 0, example.dtype)
+    empty = np.full([side or 0 for side in dims], field.padding or 0 if field else 0).astype(example.dtype)
     arrays = [empty if value is None else np.asarray(value) for value in values]
-    # Libraries return [] for no boxes, which has lost the other sides and the type.
-    arrays = [empty if array.shape == (0,) and len(dims) > 0 else array for array in arrays]
     if len({array.ndim for array in arrays}) > 1:
         raise UsageError("the samples of a batch have different numbers of dimensions.")
     return arrays
 
 
-def stack(arrays: Sequence[np.ndarray], shape: tuple[int, ...], fill: Any) -> np.ndarray:
+def stack(arrays: Sequence[np.ndarray], shape: tuple[int, ...], fills: Mapping[str, Any], name: str) -> np.ndarray:
     dtypes = {array.dtype for array in arrays if array.size} or {arrays[0].dtype}
     out = allocate((len(arrays), *shape), np.result_type(*dtypes))
+    fill = fill_for(out[0], fills, name) if any(array.shape != shape for array in arrays) else 0
     for place, array in enumerate(arrays):
         if array.shape != shape:
-            if fill is None:
-                raise needs_fill("has to be padded")
             out[place] = fill
         out[place, ...][tuple(map(slice, array.shape))] = array
     return out
 
 
-def needs_fill(reason: str) -> UsageError:
-    return UsageError(
-        f"this mask {reason}, and has no ignore value, so padding would pass for a class.",
-        hint="State the value with fill={name: value}, or leave the field out with select().",
-    )
+def fill_for(like: np.ndarray, fills: Mapping[str, Any], name: str) -> np.ndarray:
+    """What pads a value of this type. Whole numbers that `map=` added may be masks or labels, where 0 is a class."""
+    fill = fills.get(name, None if like.dtype.kind in "iu" and like.ndim in (1, 2) else 0)
+    if fill is None:
+        raise needs_fill("has to be padded")
+    try:
+        value = cast(as_array(fill), like.dtype.name)
+    except InputError as error:
+        hint = "State a padding value that fits, with fill={name: value}."
+        raise UsageError(f"it cannot be padded with {fill!r}: {error.cause}", hint=hint) from None
+    if value.shape not in ((), like.shape[2:]):
+        raise UsageError(f"fill takes a number, or for an image one for each channel, not {fill!r}.")
+    return value

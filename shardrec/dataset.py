@@ -1,16 +1,16 @@
 """A dataset, or a view of one, as a sequence of samples."""
 
-import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from shardrec import classes, draws
 from shardrec.catalog import Catalog
-from shardrec.errors import NotFoundError, ShardrecError, UsageError
-from shardrec.fields import Field, InstanceMasks, Raster, Schema
+from shardrec.errors import NotFoundError, ShardrecError, UsageError, located, whole
+from shardrec.fields import Field, Image, InstanceMasks, Raster, Schema
 from shardrec.format.packing import crc
 from shardrec.format.shard import Notes
 from shardrec.format.table import Stored
@@ -30,18 +30,29 @@ def open(path: Location, *, storage_options: Mapping[str, Any] | None = None, ca
 
 def concat(datasets: Iterable["Dataset"]) -> "Dataset":
     """Datasets end to end, as a view. They must have the same fields and class tables."""
-    datasets = list(datasets)
-    if not datasets:
-        raise UsageError("concat needs at least one dataset.")
-    starts: dict[Catalog, int] = {}
+    datasets = [] if isinstance(datasets, Dataset) else list(datasets)
+    if not datasets or not all(isinstance(dataset, Dataset) for dataset in datasets):
+        raise UsageError("concat takes a list of datasets.")
+    catalogs = list(dict.fromkeys(dataset.catalog for dataset in datasets))
+    starts = dict(zip(catalogs, accumulate((catalog.rows for catalog in catalogs), initial=0)))
     for dataset in datasets:
         datasets[0].schema.check_same(dataset.schema)
-        starts.setdefault(dataset.catalog, sum(catalog.rows for catalog in starts))
     # Geometry needs the image's size and the boxes, even where they are not selected.
     stored = datasets[0].catalog.schema
     shared = {n: f for n, f in stored.items() if all(type(c.schema.get(n)) is type(f) for c in starts)}
     catalog = Catalog(Schema(shared), [source for catalog in starts for source in catalog.sources])
+    for dataset in datasets:
+        dataset._check_frame(catalog.schema.frame)
     return Dataset(catalog, Selection.join([(starts[d.catalog], d.selection) for d in datasets]), datasets[0].schema)
+
+
+def _flat(arguments: Sequence[Any]) -> list[Any]:
+    """Several arguments, or one collection of them."""
+    return (
+        list(arguments[0])
+        if len(arguments) == 1 and isinstance(arguments[0], list | tuple | set | np.ndarray)
+        else list(arguments)
+    )
 
 
 class Dataset(Sequence[Any]):
@@ -61,6 +72,8 @@ class Dataset(Sequence[Any]):
         return f"<Dataset {self.path!r}: {len(self):,} samples of {self.schema}>"
 
     def __getitem__(self, where: Any) -> Any:
+        if isinstance(where, set | frozenset):
+            where = sorted(where)
         if isinstance(where, str) or (np.ndim(where) == 0 and not isinstance(where, slice)):
             return self.read(where)
         if not isinstance(where, slice) and len(where) and isinstance(where[0], str):
@@ -178,12 +191,12 @@ class Dataset(Sequence[Any]):
 
     def select(self, *names: str) -> "Dataset":
         """A view with only these fields. The others are never read."""
-        return Dataset(self.catalog, self.selection, self.schema.select(name for name in names if name != "key"))
+        return Dataset(self.catalog, self.selection, self.schema.select(name for name in _flat(names) if name != "key"))
 
     def split(self, fraction: float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
         """Two views: the rest, and a random `fraction` of the samples. Each keeps the dataset's order."""
-        if not 0 <= fraction <= 1:
-            raise UsageError(f"the fraction must be from 0 to 1, not {fraction}.")
+        if np.ndim(fraction) or not 0 <= fraction <= 1:
+            raise UsageError(f"the fraction must be one number from 0 to 1, not {fraction}.")
         held_out = np.zeros(len(self), bool)
         held_out[draws.permutation(len(self), seed, 0, 15, 0, round(fraction * len(self)))] = True
         return self[~held_out], self[held_out]
@@ -195,7 +208,8 @@ class Dataset(Sequence[Any]):
 
     def containing(self, *wanted: str | int, field: str | None = None) -> "Dataset":
         """A view of the samples that hold any of these classes, in a mask or as a label."""
-        return self[self.class_counts(field).holders(wanted)]
+        with located(field=classes.choose_field(self.schema, field)):
+            return self[self.class_counts(field).holders(_flat(wanted))]
 
     def balanced_weights(self, field: str | None = None, power: float = 1.0) -> np.ndarray:
         """Weights for a Loader: 1 / (the share of samples that hold the sample's rarest class) ** power."""
@@ -209,11 +223,24 @@ class Dataset(Sequence[Any]):
             return self.catalog.key(row), {name: self._stored(position, name) for name in self.schema}
 
         metadata = {name: value for name, value in self.metadata.items() if name != "conversion"}
-        with Writer(path, self.schema, **{"metadata": metadata, **options}) as writer:
+        schema = self.schema.select(name for name in self.catalog.schema if name in self.schema)
+        self._check_frame(schema.frame)
+        with Writer(path, schema, **{"metadata": metadata, **options}) as writer:
             copies = ahead(copy, range(len(self)), self.catalog.in_flight) if self.catalog.in_flight else None
             for key, record in copies or map(copy, range(len(self))):
                 writer.write_stored(key, record)
         return open(path, storage_options=options.get("storage_options"))
+
+    def _check_frame(self, frame: str | None) -> None:
+        """Refuse to let annotations refer to another image than theirs, unless it is just as large."""
+        own = self.catalog.schema.frame
+        annotated = any(field.spatial and not isinstance(field, Image) for field in self.schema.values())
+        if annotated and own and frame and frame != own:
+            rows = self.selection.indexer
+            if not np.array_equal(self.catalog.shapes(frame, rows, 2), self.catalog.sizes(rows)):
+                raise UsageError(
+                    f"its annotations belong to {own!r}, and would be taken for {frame!r}'s.", file=self.path
+                )
 
     def _stored(self, position: int, name: str) -> Stored:
         field, stored = self.schema[name], Stored()
@@ -225,7 +252,7 @@ class Dataset(Sequence[Any]):
 
     def _row(self, where: int | str) -> int:
         if not isinstance(where, str):
-            return self.selection.row(operator.index(where))
+            return self.selection.row(whole("a position", where))
         for row in self.catalog.find(where):
             if self.selection.holds(row):
                 return row
@@ -247,7 +274,7 @@ class Dataset(Sequence[Any]):
     def _window(self, row: int, region: Sequence[int], key: str) -> Window:
         if len(region) != 4:
             raise UsageError(f"a region is (top, left, height, width), not {region}.")
-        top, left, height, width = map(operator.index, region)
+        top, left, height, width = (whole("each number of a region", number) for number in region)
         sizes = [self.catalog.cells(name).item(row)[3:5] for name in self._reader.rasters]
         for size in [size for size in sizes if size[0]] or self.catalog.sizes([row]).tolist():
             if not (0 <= top < top + height <= size[0] and 0 <= left < left + width <= size[1]):

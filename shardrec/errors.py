@@ -1,10 +1,11 @@
 """Every error that shardrec raises. Each says where, what, and what to do."""
 
 import importlib
+import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
-from typing import Self
+from typing import Any, Self
 
 
 def printable(text: object) -> str:
@@ -92,3 +93,13 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise MissingExtraError(f"{purpose} needs {error.name}: install shardrec with its '{extra}' extra.") from None
+
+
+def whole(name: str, value: Any, least: int | None = None) -> int:
+    """An option that must be a whole number, as a Python int."""
+    try:
+        if least is None or operator.index(value) >= least:
+            return operator.index(value)
+    except TypeError:
+        pass
+    raise UsageError(f"{name} must be a whole number{'' if least is None else f' from {least}'}, not {value!r}.")

@@ -21,6 +21,7 @@ from shardrec.reader import Reader
 from shardrec.recipe import Recipe
 from shardrec.threads import ahead
 from shardrec.transforms import Transform
+from shardrec.user_map import Function
 
 
 @dataclass(eq=False, repr=False)
@@ -46,7 +47,7 @@ class Loader:
     # What is done to each.
     transform: Transform | Sequence[Transform] | None = None
     full_size: Sequence[str] = ()
-    map: Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]] | None = None
+    map: Function | None = None
     on_damage: str = "raise"
     # How they are stacked.
     collate: str = "pad"
@@ -71,6 +72,11 @@ class Loader:
         self.damaged: dict[str, ShardrecError] = {}  # By key, the samples that on_damage="fill" has replaced.
         self._progress = Progress(len(self.plan))
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_progress" in vars(self) and name in self.__dataclass_fields__:
+            raise UsageError(f"{name} is fixed once a loader is built.", hint="Build another.")
+        super().__setattr__(name, value)
+
     def __len__(self) -> int:
         """Steps in an epoch, the same on every rank."""
         return len(self.plan)
@@ -84,6 +90,8 @@ class Loader:
 
     def __getitem__(self, where: tuple[int, int]) -> Any:
         """The batch of (epoch, step), made on this thread."""
+        if not isinstance(where, tuple):
+            raise UsageError("a loader is indexed by (epoch, step).", hint="Iterate over it, or index the dataset.")
         return self.load(*where)
 
     def load(self, epoch: int, step: int, rank: int | None = None, threads: int = 1) -> Any:
@@ -171,7 +179,7 @@ class Loader:
         for name, allowed in {"collate": ("pad", "list"), "on_damage": ("raise", "fill")}.items():
             if getattr(self, name) not in allowed:
                 raise UsageError(f"{name} must be {allowed[0]!r} or {allowed[1]!r}, not {getattr(self, name)!r}.")
-        if self.collate == "list" and (self.pad_to or self.max_objects or self.pad_multiple != 1):
+        if self.collate == "list" and (self.pad_to is not None or self.max_objects or self.pad_multiple != 1):
             raise UsageError("collate='list' does not pad, so pad_to, pad_multiple and max_objects cannot apply.")
         if (self.threads is not None and self.threads < 1) or self.prefetch < 0:
             raise UsageError("threads must be at least 1, and prefetch at least 0.")
@@ -183,10 +191,13 @@ class Loader:
             if not isinstance(transform, Transform):
                 raise UsageError(f"{transform!r} is not from shardrec.transforms.", hint="Give your own code as map=.")
         schema = self.dataset.schema
-        full_size = schema.select([self.full_size] if isinstance(self.full_size, str) else self.full_size)
+        full_size = schema.select([self.full_size] if isinstance(self.full_size, str) else self.full_size or ())
         # Rows that belong to boxes stay with them.
         whole = [name for name, field in schema.items() if name in full_size or field.of in full_size]
-        schema.select(self.fill or ())
+        if not isinstance(self.fill or {}, Mapping):
+            raise UsageError(f"fill is a dict of a value for each field, not {self.fill!r}.")
+        if self.map is None:
+            schema.select(self.fill or ())
         reader = Reader(self.dataset.catalog, schema, self.fill, whole)
         padding = Padding(self.pad_to, self.pad_multiple, self.max_objects) if self.collate == "pad" else None
         return Recipe(self.dataset, reader, transforms, self.map, padding, self.seed, self.on_damage == "fill")
@@ -212,7 +223,7 @@ class Loader:
             "buckets": None if plan.buckets is None else np.array(plan.buckets).tolist(),
             "max_pixels": plan.max_pixels and [plan.max_pixels, plan.world_size, self.pad_multiple],
             "weights": None if plan.weights is None else [crc(np.asarray(plan.weights).tobytes()), plan.epoch_size],
-            "transform": repr(self.recipe.transforms),
+            "transform": [transform.describe() for transform in self.recipe.transforms],
         }
 
 

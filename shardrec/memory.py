@@ -23,7 +23,7 @@ _spare: dict[int, np.ndarray] = {}
 
 def allocate(shape: Sequence[int], dtype: DTypeLike = np.uint8) -> np.ndarray:
     """An uninitialised array. Its memory is used again only when it and every view of it are gone."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
+    size = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
     try:
         return _recycled(size).view(dtype).reshape(shape) if size in _RECYCLED else np.empty(shape, dtype)
     except (MemoryError, ValueError):

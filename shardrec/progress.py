@@ -1,7 +1,8 @@
 """A loader's place in its epochs."""
 
-import operator
 from collections.abc import Iterator
+
+from shardrec.errors import UsageError, whole
 
 
 class Progress:
@@ -18,6 +19,8 @@ class Progress:
 
     def remaining(self) -> tuple[int, range]:
         epoch, first = self.next
+        if first == self._steps:  # A state from the end of a set epoch has this one empty pass left.
+            self._next = epoch, 0
         return epoch, range(first, self._steps)
 
     def deliver(self, epoch: int, steps: range) -> Iterator[int]:
@@ -30,9 +33,11 @@ class Progress:
 
     def set_epoch(self, epoch: int) -> None:
         self._pinned = True
-        if operator.index(epoch) != self._next[0]:
-            self._next = operator.index(epoch), 0
+        if (epoch := whole("epoch", epoch, 0)) != self._next[0]:
+            self._next = epoch, 0
         self.reached = self._next
 
     def resume(self, epoch: int, step: int) -> None:
-        self._next = self.reached = epoch, step
+        if whole("step", step, 0) > self._steps:
+            raise UsageError(f"this state is at step {step} of {self._steps}.")
+        self._next = self.reached = whole("epoch", epoch, 0), int(step)

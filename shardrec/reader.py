@@ -8,7 +8,7 @@ import numpy as np
 from shardrec.catalog import Catalog
 from shardrec.codecs import coding
 from shardrec.errors import DamageError, MissingFileError, ShardrecError
-from shardrec.fields import Raster, Schema
+from shardrec.fields import Boxes, Raster, Schema
 from shardrec.format.table import Encoding
 from shardrec.shards import Blob, hold_together
 from shardrec.threads import cores
@@ -29,10 +29,6 @@ class Reader:
         self.codings = {name: coding(field) for name, field in schema.items()}
         self.rasters = [name for name, field in schema.items() if isinstance(field, Raster)]
         self._in_shard = {name for name, field in catalog.schema.items() if field.in_shard}
-        # For each field with a row per object, the field that says which objects a window leaves.
-        self._deciders = {
-            name: f.of or name for name, f in schema.items() if f.per_object and name not in self.full_size
-        }
 
     def stored(self, name: str, row: int) -> Any:
         return self.catalog.blob(name, row) if name in self._in_shard else self.catalog.items(name)[row]
@@ -46,6 +42,7 @@ class Reader:
     ) -> dict[str, Any]:
         """The values of one row. Images and masks are decoded into their entry of `outs`, if they have one."""
         values: dict[str, Any] = {}
+        kept: dict[str, Any] = {}
         found = {name: self.stored(name, row) for name in (self.schema if names is None else names)}
         name, stored = next(iter(found.items()), (None, None))
         try:
@@ -57,12 +54,12 @@ class Reader:
                     values[name] = None
                 elif name in self.rasters:
                     values[name] = self.codings[name].decode(
-                        stored, view, outs.get(name) if outs else None, self.fills[name] or 0
+                        stored, view, outs.get(name) if outs else None, self.fills[name]
                     )
+                elif view and (keep := self._survivors(name, row, view, kept)) is not None:
+                    values[name] = self.codings[name].decode_rows(stored, view, keep)
                 else:
                     values[name] = self.codings[name].decode(stored, view)
-            if window and self._deciders:
-                self._drop_objects(values, row, window)
         except ShardrecError as error:
             raise self.blame(error, stored, name, row) from None
         return values
@@ -115,18 +112,16 @@ class Reader:
         except (DamageError, MissingFileError):
             return None  # Reading sample by sample will say which one it is.
 
-    def _drop_objects(self, values: dict[str, Any], row: int, window: Window) -> None:
-        kept: dict[str, np.ndarray | None] = {}
-        for name, decider in self._deciders.items():
-            if values.get(name) is None:
-                continue
-            if decider not in kept:
-                stored = self.stored(decider, row)
-                kept[decider] = None if stored is None else self.catalog.schema[decider].survivors(stored, window)
-            if (keep := kept[decider]) is not None:
-                if len(keep) != len(values[name]):
-                    raise DamageError(f"{name!r} and {decider!r} have different numbers of objects.")
-                values[name] = values[name] if keep.all() else values[name][keep]
+    def _survivors(self, name: str, row: int, window: Window, known: dict[str, Any]) -> np.ndarray | None:
+        """Which of a field's objects are left in the window, or None if it has no boxes to say."""
+        decider = self.schema[name].of or name
+        if decider not in known:
+            field = self.catalog.schema[decider]
+            stored = self.stored(decider, row) if isinstance(field, Boxes) else None
+            known[decider] = (
+                field.survivors(stored, window) if isinstance(field, Boxes) and stored is not None else None
+            )
+        return known[decider]
 
 
 def _read_whole(blob: Blob, window: Window | None) -> bool:

@@ -1,19 +1,19 @@
 """How a loader makes its batches, checked against the index when the loader is built."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from shardrec.collate import Padding, needs_fill
+from shardrec.collate import Padding, fill_for
 from shardrec.dataset import Dataset
-from shardrec.errors import InputError, UsageError, located
-from shardrec.fields import Image, Mask
-from shardrec.fields.base import as_array, cast
+from shardrec.errors import UsageError, located
+from shardrec.fields import Image
+from shardrec.fields.base import needs_fill
 from shardrec.forecast import Forecast
 from shardrec.reader import Reader
 from shardrec.transforms import Transform
+from shardrec.user_map import Function
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Recipe:
     dataset: Dataset
     reader: Reader
     transforms: Sequence[Transform]
-    map: Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]] | None
+    map: Function | None
     padding: Padding | None  # None for lists.
     seed: int
     tolerant: bool  # Whether a damaged sample becomes filler.
@@ -69,8 +69,11 @@ class Recipe:
             Forecast(self.dataset, self.transforms).check_sizes(others)
         for name, field in schema.items():
             with located(field=name):
-                if isinstance(field, Mask):
-                    self._check_fill(name, batch_size, filler)
+                if reader.fills[name] is None:
+                    self._check_never_padded(name, batch_size, filler)
+                elif field.dtype and (self.map is None or (name in reader.rasters and self.transforms)):
+                    channels = self.channels(name)[:1] if isinstance(field, Image) else []
+                    fill_for(np.empty((0, 0, *channels), field.dtype), reader.fills, name)
                 if self.padding and self.map is None:
                     self._check_stacking(name, batch_size)
 
@@ -84,20 +87,15 @@ class Recipe:
         largest = list(field.dims)
         if field.height_axis is not None and padding.to is not None:
             largest[field.height_axis : field.height_axis + 2] = self.forecast(name).largest()
-        if field.per_object and padding.objects is not None and not field.in_shard:
-            largest[0] = int(self.dataset.catalog.items(name).counts[self.dataset.selection.indexer].max(initial=0))
+        if field.per_object and padding.objects is not None and (field.of or not field.in_shard):
+            counts = self.dataset.catalog.items(field.of or name).counts
+            largest[0] = int(counts[self.dataset.selection.indexer].max(initial=0))
         padding.shape(field, largest)
 
-    def _check_fill(self, name: str, batch_size: int, filler: bool) -> None:
-        field, fill = self.dataset.schema[name], self.reader.fills[name]
-        if fill is not None:
-            try:
-                cast(as_array(fill), field.dtype)
-            except InputError as error:
-                raise UsageError(f"fill: {error.cause}") from None
-            return
+    def _check_never_padded(self, name: str, batch_size: int, filler: bool) -> None:
+        field = self.dataset.schema[name]
         forecast = self.forecast(name)
-        if filler:
+        if filler and self.map is None:
             raise needs_fill("is needed in filler samples")
         if forecast.crops_pad():
             raise needs_fill("can be smaller than its crop")

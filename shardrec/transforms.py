@@ -1,13 +1,14 @@
 """Geometric transforms. A list of them becomes one decode and one resampling of only the pixels needed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from shardrec.errors import UsageError
 from shardrec.geometry import Geometry
+from shardrec.limits import MAX_IMAGE_VALUES
 
 __all__ = [
     "CenterCrop", "RandomCrop", "RandomFlip", "RandomResizedCrop", "RandomScale", "Resize", "ResizeShortest",
@@ -27,6 +28,10 @@ class Transform:
         """`draws` is (N, self.draws), uniform in [0, 1)."""
         raise NotImplementedError
 
+    def describe(self) -> list[Any]:
+        """As JSON, the same however its numbers were typed."""
+        return [type(self).__name__, *(np.array(value or 0, float).tolist() for value in astuple(self))]
+
     def _require(self, holds: Any, rule: str) -> None:
         if not holds:
             raise UsageError(f"{self}: {rule}.")
@@ -41,6 +46,7 @@ class _Sized(Transform):
 
     def __post_init__(self) -> None:
         self._require(_are_sizes([self.height, self.width]), "height and width must be whole numbers from 1")
+        self._require(int(self.height) * int(self.width) <= MAX_IMAGE_VALUES, "that is over the limit for an image")
 
     def _size(self, geometry: Geometry) -> np.ndarray:
         return np.full(geometry.size.shape, (self.height, self.width), np.int64)
@@ -88,7 +94,10 @@ class RandomResizedCrop(_Sized):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require(all(0 < low <= high for low, high in (self.scale, self.ratio)), "ranges are (low, high), above 0")
+        self._require(
+            all(np.shape(pair) == (2,) and 0 < pair[0] <= pair[1] for pair in (self.scale, self.ratio)),
+            "ranges are (low, high), above 0",
+        )
 
     def apply(self, geometry: Geometry, draws: np.ndarray) -> Geometry:
         source = geometry.size
@@ -178,6 +187,8 @@ def points_to_source(points: Any, mapping: Any) -> np.ndarray:
 
 def boxes_to_source(boxes: Any, mapping: Any) -> np.ndarray:
     """(N, 4) boxes in a transformed sample, in source pixels."""
+    if np.size(boxes) and np.shape(boxes)[-1] != 4:
+        raise UsageError(f"boxes have 4 columns, not the shape {np.shape(boxes)}.")
     return np.sort(points_to_source(np.asarray(boxes).reshape(-1, 2, 2), mapping), axis=1).reshape(-1, 4)
 
 

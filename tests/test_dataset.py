@@ -258,3 +258,22 @@ def test_errors_spell_out_terminal_escapes(ds):
     with pytest.raises(NotFoundError) as caught:
         ds["\x1b[2Ja\nb"]
     assert r"'\x1b[2Ja\nb'" in str(caught.value)
+
+
+def test_annotations_stay_with_their_image_through_save_and_concat(tmp_path):
+    values = {"image": photo(100, 100), "thumb": photo(10, 10), "boxes": [[5, 5, 9, 9]]}
+    a, b = (
+        written(tmp_path / order[0], {name: Image() for name in order} | {"boxes": Boxes()}, [values])
+        for order in (["image", "thumb"], ["thumb", "image"])
+    )
+    assert a.select("thumb", "image", "boxes").save(tmp_path / "saved").schema.frame == "image"
+    for call in lambda: shardrec.concat([a, b]), lambda: a.select("thumb", "boxes").save(tmp_path / "thumbs"):
+        with pytest.raises(UsageError, match="annotations belong to"):
+            call()
+
+
+def test_lists_serve_for_classes_and_fields(ds):
+    assert ds.containing(["dog", "owl"], field="labels").keys() == ["s2", "s8"]
+    assert list(ds.select(["label", "mask"]).schema) == ["label", "mask"]
+    with pytest.raises(UsageError, match="field 'label': label 7 is outside"):
+        ds.containing(7)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import shardrec
 from shardrec import Boxes, DamageError, Image, Label, Labels, Loader, MapError, Mask, UsageError
-from shardrec.transforms import RandomCrop, RandomFlip, RandomScale
+from shardrec.transforms import RandomCrop, RandomFlip, RandomScale, ResizeShortest
 
 SCHEMA = {
     "image": Image(),
@@ -306,3 +306,62 @@ def test_several_processes_must_know_their_rank(ds, monkeypatch):
     with pytest.raises(UsageError, match="WORLD_SIZE=2"):
         Loader(ds, 4)
     assert len(Loader(ds, 4, rank=1, world_size=2)) == 3
+
+
+def test_numpy_integers_serve_as_options(ds):
+    loader = Loader(ds, np.int64(2), pad_to=ds.shapes("mask").max(axis=0) * 20, max_objects=np.int32(3))
+    assert loader.load(0, 0)["mask"].shape == (2, 49 * 20, 58 * 20)
+
+
+@pytest.mark.parametrize(
+    ("function", "fill"),
+    [(lambda s, rng: {"y": s["mask"]}, {"y": 255}), (lambda s, rng: {"mask": s["mask"] > 0}, {"mask": False})],
+)
+def test_masks_that_map_renames_or_narrows_need_a_fill(ds, function, fill):
+    with pytest.raises(UsageError, match="fill="):
+        Loader(ds, 2, map=function).load(0, 0)
+    ((name, value),) = fill.items()
+    assert (Loader(ds, 2, map=function, fill=fill).load(0, 0)[name][0, 20:] == value).all()
+
+
+def test_map_cannot_relabel_filler(ds):
+    def to_two_classes(sample, rng):
+        return sample | {"mask": np.uint8([0, 1, 1, 1, 1])[sample["mask"]], "label": sample["label"] % 2}
+
+    batch = Loader(ds[:1], 2, tail="pad", map=to_two_classes, rank=1, world_size=2).load(0, 0)
+    assert (np.unique(batch["mask"]).tolist(), batch["label"].tolist()) == ([255], [-1, -1])
+
+
+def test_lists_from_map_get_their_fields_type_and_must_stay_in_step(ds):
+    def as_lists(sample, rng):
+        return {"boxes": sample["boxes"].tolist(), "labels": np.float64(sample["labels"]).tolist()}
+
+    got, expected = Loader(ds, 4, map=as_lists).load(0, 0), Loader(ds, 4).load(0, 0)
+    for name in "boxes", "labels":
+        np.testing.assert_array_equal(got[name], expected[name], strict=True)
+    with pytest.raises(UsageError, match=r"sample 's2', field 'labels'.*2 rows of it, and 1"):
+        Loader(ds, 4, map=lambda sample, rng: sample | {"boxes": sample["boxes"][:1]}).load(0, 0)
+
+
+def test_a_mask_is_never_padded_with_a_class_even_by_rounding(tmp_path):
+    ds = written(tmp_path, {"mask": Mask()}, [{"mask": np.ones((48, 64), np.uint8)}] * 64)
+    with pytest.raises(UsageError, match="fill="):
+        list(Loader(ds, 16, transform=[RandomScale(0.5, 2), ResizeShortest(48), RandomCrop(48, 64)]))
+
+
+def test_an_image_is_padded_with_a_colour(ds):
+    image = Loader(ds, 2, fill={"image": np.array([124, 116, 104])}).load(0, 0)["image"]
+    assert image[0, -1, -1].tolist() == [124, 116, 104]
+
+
+def test_state_from_the_end_of_a_set_epoch_leaves_one_empty_pass(ds):
+    first, second = (Loader(ds.select("label"), 4, transform=RandomScale(low, 2)) for low in (1, np.float32(1)))
+    first.set_epoch(0), second.set_epoch(0)
+    list(first)
+    second.load_state_dict(first.state_dict())
+    assert [len(list(second)) for _ in range(2)] == [0, 6]
+
+
+def test_options_cannot_change_after_building(ds):
+    with pytest.raises(UsageError, match="shuffle is fixed"):
+        Loader(ds).shuffle = True

@@ -163,6 +163,7 @@ def test_masks_read_as_ids_however_they_were_saved(tmp_path, codec):
         (Image(dtype="uint16"), as_file(photo(9, 9)), "differ in scale"),
         (Image(3), np.zeros((3, 20, 30), np.uint8), "cannot be read with 3 channels"),
         (Image(), np.zeros((0, 5, 3), np.uint8), "no pixels"),
+        (Image(), np.zeros((3, 32, 32), np.uint8), "channels come first"),
         (Image(), np.broadcast_to(np.uint8(0), (50_000, 50_000)), "over the limit"),
         (Image(), as_file(photo(90, 90), "JPEG")[:-400], "JPEG"),
         (Mask(), np.full((9, 9), 26000), "cannot hold the value 26000"),
@@ -224,3 +225,22 @@ def test_real_files_survive_storage(tmp_path, samples, codec):
         np.testing.assert_array_equal(pixels, shardrec.imagefiles.upright(decoded.pixels, decoded.orientation))
         stored += 1
     assert stored > 250
+
+
+def test_a_pil_image_is_turned_upright_once(tmp_path):
+    file = as_file(photo(40, 60), "JPEG", 6)
+    upright = ImageOps.exif_transpose(PIL.open(io.BytesIO(file)))
+    forms = [PIL.open(io.BytesIO(file)), PIL.open(io.BytesIO(file)).convert("RGB"), upright]
+    ds = written(tmp_path, {"image": Image()}, [{"image": form} for form in forms])
+    assert [np.array_equal(sample["image"], upright) for sample in ds] == [True] * 3
+
+
+def test_object_masks_may_be_nested_lists(tmp_path):
+    masks = regions(8, 12, 2, seed=1)[None]
+    ds = written(
+        tmp_path,
+        {"image": Image(), "masks": InstanceMasks(of=None)},
+        [{"image": photo(8, 12), "masks": masks.tolist()}],
+    )
+    assert np.array_equal(ds[0]["masks"], masks)
+    assert masks.any()

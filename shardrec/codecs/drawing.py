@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from shardrec.fields.base import needs_fill
 from shardrec.window import Axis, Window
 
 
 def pad(out: np.ndarray, window: Window, fill: Any) -> None:
-    """Fill all of `out` that `draw` leaves alone."""
+    """Fill all of `out` that `draw` leaves alone. A `fill` of None says that no value is safe."""
     y, x = window
+    if fill is None and (y.stop - y.start, x.stop - x.start) != out.shape[:2]:
+        raise needs_fill("has to be padded")
     if y.stop - y.start < out.shape[0]:
         out[: y.start] = out[y.stop :] = fill
     if x.stop - x.start < out.shape[1]:

@@ -26,6 +26,12 @@ class ImageCoding(RasterCoding):
             raise InputError(
                 f"the image is {found}, and the field is {self.dtype}: their values differ in scale.", hint=_DEPTHS
             )
+        height, width = picture.pixels.shape[:2]
+        if self.field.dims[2] is None and not picture.data and height == 3 and min(width, own) >= 32:
+            hint = f"Transpose it to (height, width, channels) or, if it is so already, declare Image(channels={own})."
+            raise InputError(
+                f"an array of shape {picture.pixels.shape} looks as if its channels come first.", hint=hint
+            )
         if own != self.channels(own) and max(own, self.channels(own)) > 4:
             raise InputError(
                 f"an image of shape {picture.pixels.shape} cannot be read with {self.channels(own)} channels.",

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from shardrec.codecs.drawing import draw, pad
-from shardrec.errors import InputError
+from shardrec.errors import DamageError, InputError
 from shardrec.fields import InstanceMasks
-from shardrec.fields.base import Coding, Size, as_array
+from shardrec.fields.base import Coding, Size, as_array, cast, kept_rows
 from shardrec.format.packing import pack, parsing, unpack
 from shardrec.format.table import Stored
 from shardrec.limits import check_image_shape
@@ -53,11 +53,12 @@ class InstanceCoding(Coding):
             return self.check(objects, size)
 
     def decode(self, stored: Any, window: Window | None) -> np.ndarray:
+        return _rasterise(self.outlines(stored), window)
+
+    def decode_rows(self, stored: Any, window: Window, keep: np.ndarray) -> np.ndarray:
         outlines = self.outlines(stored)
-        with parsing("per-object mask"):
-            if window and (window.y.high > outlines.size[0] or window.x.high > outlines.size[1]):
-                raise InputError("it does not have its image's size.")
-        return _rasterise(outlines, window)
+        chosen = kept_rows(np.arange(len(outlines)), keep)
+        return _rasterise(Outlines([outlines[i] for i in chosen], outlines.size), window)
 
 
 def _outline(value: Any, size: Size) -> Any:
@@ -68,17 +69,22 @@ def _outline(value: Any, size: Size) -> Any:
         if isinstance(given, str | bytes):
             counts: Any = given if isinstance(given, str) else given.decode("latin-1")
         else:
-            counts = as_array(given).astype(np.int64).ravel().tolist()
+            counts = cast(as_array(given), "int64").ravel().tolist()
         runs = _counts(counts)
         if (len(runs) and (runs.min() < 0 or runs.max() > size[0] * size[1])) or runs.sum() != size[0] * size[1]:
             raise InputError(f"the RLE counts do not add up to the image's {size[0]}x{size[1]} pixels.")
         return {"size": list(size), "counts": counts}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) and not _is_bitmap(value, size):
         return [_ring(ring, size) for ring in value]
     mask = as_array(value)
     if mask.shape != size or ((mask != 0) & (mask != mask.max())).any():
         raise InputError(f"an object's mask must have the image's shape, {size}, and one value besides 0.")
     return _run_lengths(mask != 0)
+
+
+def _is_bitmap(rows: Any, size: Size) -> bool:
+    """Whether these are an array's rows as lists, which would otherwise pass for rings."""
+    return len(rows) == size[0] and all(np.shape(row) == size[1:] and set(row) <= {0, 1, 255} for row in rows)
 
 
 def _ring(ring: Any, size: Size) -> list[float]:
@@ -111,6 +117,8 @@ def _rasterise(outlines: Outlines, window: Window | None) -> np.ndarray:
     from shardrec.codecs.run_loops import paint
 
     height, width = outlines.size
+    if window and (window.y.high > height or window.x.high > width):
+        raise DamageError("the masks do not have their image's size.")
     masks = allocate((len(outlines), *(window.size if window else outlines.size)))
     for outline, mask in zip(outlines, masks):
         if isinstance(outline, dict):

@@ -28,7 +28,8 @@ class Picture:
         if isinstance(value, Picture):
             return value
         if isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ())):  # Without importing Pillow.
-            return cls(imagefiles.from_pil(cast(Any, value), ids=ids).pixels)
+            pixels = imagefiles.from_pil(cast(Any, value), ids=ids).pixels
+            return cls(pixels, orientation=_orientation(value))
         if isinstance(value, bytes | bytearray | memoryview):
             file, data = None, bytes(value)
         elif isinstance(value, str | os.PathLike):
@@ -53,6 +54,12 @@ class Picture:
 
     def upright(self) -> np.ndarray:
         return np.ascontiguousarray(imagefiles.upright(self.pixels, self.orientation))
+
+
+def _orientation(image: Any) -> int:
+    """Pillow turns only TIFF upright by itself, and `exif_transpose` removes the tag."""
+    orientation = 1 if image.format == "TIFF" else image.getexif().get(0x0112)
+    return orientation if orientation in range(1, 9) else 1
 
 
 def _read(path: str | os.PathLike[str]) -> bytes:

@@ -1,12 +1,13 @@
 """What every field type can do."""
 
 import dataclasses
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from shardrec.errors import InputError, UsageError
+from shardrec.errors import DamageError, InputError, UsageError
 from shardrec.format.table import Stored
 from shardrec.window import Window
 
@@ -34,6 +35,16 @@ class Coding:
     def decode(self, stored: Any, window: Window | None) -> Any:
         """The value seen through `window`. `stored` is a blob if the field is `in_shard`, else its index items."""
         raise NotImplementedError
+
+    def decode_rows(self, stored: Any, window: Window, keep: np.ndarray) -> Any:
+        """Only the objects for which `keep` is true."""
+        return kept_rows(self.decode(stored, window), keep)
+
+
+def kept_rows(rows: Any, keep: np.ndarray) -> Any:
+    if len(rows) != len(keep):
+        raise DamageError(f"there are {len(rows)} rows for {len(keep)} boxes.")
+    return rows if keep.all() else rows[keep]
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,10 +99,6 @@ class Field(Coding):
         """The value of a filler sample."""
         return np.full(shape, fill, self.dtype)[()]
 
-    def survivors(self, stored: Any, window: Window) -> np.ndarray | None:
-        """Which objects are left in the window, if this field decides that."""
-        return None
-
     def oddities(self, checked: Any, frame: Size | None) -> dict[str, int]:
         """Counts of what is legal but worth a mention."""
         return {}
@@ -111,6 +118,12 @@ def dtype_name(dtype: Any, allowed: tuple[str, ...]) -> str:
     if name not in allowed:
         raise UsageError(f"dtype {dtype!r} is not one of {', '.join(allowed)}.")
     return str(name)
+
+
+def name_list(names: Any) -> tuple[str, ...]:
+    if isinstance(names, str | set | frozenset | dict) or not isinstance(names, Iterable):
+        raise UsageError(f"names must be a list of strings, in order, not {names!r:.60}.")
+    return tuple(map(str, names))
 
 
 def as_array(value: Any) -> np.ndarray:
@@ -133,3 +146,10 @@ def cast(array: np.ndarray, dtype: str) -> np.ndarray:
     if changed.any():
         raise InputError(f"{dtype} cannot hold the value {array[changed].flat[0]}.", hint="Declare a wider dtype.")
     return result
+
+
+def needs_fill(reason: str) -> UsageError:
+    return UsageError(
+        f"it {reason}, and has no ignore value, so padding would pass for a class.",
+        hint="State the value with fill={name: value}, or leave the field out with select().",
+    )

@@ -8,7 +8,7 @@ import numpy as np
 
 from shardrec.errors import InputError, UsageError
 from shardrec.fields.arrays import Numbers
-from shardrec.fields.base import Field, Size
+from shardrec.fields.base import Field, Size, name_list
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,10 +21,8 @@ class Classes(Field):
     colors: Sequence[Sequence[int]] | None = None
 
     def _check_table(self) -> None:
-        if isinstance(self.names, str | set | frozenset | dict):
-            raise UsageError("names must be a list, in the order of the labels.")
         if self.names is not None:
-            names = tuple(map(str, self.names))
+            names = name_list(self.names)
             self._set(names=names, _labels={name: -1 if seen else i for i, name, seen in _with_repeats(names)})
         if self.ids is not None:
             self._set(ids=tuple(id if isinstance(id, str) else int(id) for id in self.ids))

@@ -8,7 +8,7 @@ import numpy as np
 
 from shardrec.errors import InputError, UsageError
 from shardrec.fields.arrays import Numbers
-from shardrec.fields.base import Size
+from shardrec.fields.base import Size, name_list
 from shardrec.window import Window
 
 
@@ -66,6 +66,7 @@ class Boxes(Coordinates):
         return np.minimum(np.maximum(corners, (x.start, y.start)), (x.stop, y.stop)).astype(np.float32).reshape(-1, 4)
 
     def survivors(self, stored: np.ndarray, window: Window) -> np.ndarray:
+        """Which boxes have any area left in the window."""
         boxes = self.decode(stored, window)
         # Rounding can leave a sliver of a box that only touches the window's edge.
         return (boxes[:, 2:] - boxes[:, :2] > 1e-6).all(axis=1)
@@ -83,7 +84,7 @@ class Keypoints(Coordinates):
     of: str | None = "boxes"
 
     def __post_init__(self) -> None:
-        names = tuple(map(str, self.names))
+        names = name_list(self.names)
         numbers: dict[Any, int] = {alias: i for i, name in enumerate(names) for alias in (i, name)}
         pairs = tuple(tuple(numbers.get(point, -1) for point in pair) for pair in self.flip_pairs)
         points = [point for pair in pairs for point in pair]

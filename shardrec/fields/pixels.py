@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shardrec.errors import UsageError
+from shardrec.errors import UsageError, whole
 from shardrec.fields.base import Field, dtype_name
 from shardrec.fields.labels import Classes
 from shardrec.limits import MAX_CHANNELS
@@ -42,8 +42,10 @@ class Image(Raster):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.channels is not None and not (type(self.channels) is int and 1 <= self.channels <= MAX_CHANNELS):
-            raise UsageError(f"channels must be None or a number from 1 to {MAX_CHANNELS:,}.")
+        if self.channels is not None:
+            self._set(channels=whole("channels", self.channels, 1))
+            if self.channels > MAX_CHANNELS:
+                raise UsageError(f"an image has at most {MAX_CHANNELS:,} channels.")
         self._set(dtype=dtype_name(self.dtype, ("uint8", "uint16", "float32")))
 
     @property
