@@ -38,8 +38,8 @@ from shardrec.writer import Writer
 if TYPE_CHECKING:
     from shardrec.conversion.driver import convert
     from shardrec.exports import export
-    from shardrec.recovery import repair
-    from shardrec.verification import verify
+    from shardrec.integrity.recovery import repair
+    from shardrec.integrity.verification import verify
     from shardrec.viewing import show
 
 __all__ = [
@@ -53,9 +53,9 @@ __all__ = [
 _HOMES = {
     "convert": "conversion.driver",
     "export": "exports",
-    "repair": "recovery",
+    "repair": "integrity.recovery",
     "show": "viewing",
-    "verify": "verification",
+    "verify": "integrity.verification",
 }
 
 

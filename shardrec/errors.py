@@ -98,7 +98,7 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
 def whole(name: str, value: Any, least: int | None = None) -> int:
     """An option that must be a whole number, as a Python int."""
     try:
-        if least is None or operator.index(value) >= least:
+        if not isinstance(value, bool) and (least is None or operator.index(value) >= least):
             return operator.index(value)
     except TypeError:
         pass

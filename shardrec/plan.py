@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardrec import draws
-from shardrec.errors import UsageError
+from shardrec.errors import UsageError, whole
 
 TAILS = ("short", "pad", "drop")
 _SAMPLES, _BATCHES, _CANDIDATES, _OFFSET = range(4)  # streams of draws
@@ -64,10 +64,10 @@ class Plan:
 
     def __post_init__(self) -> None:
         for name, least in {"size": 0, "batch_size": 1, "world_size": 1, "seed": None}.items():
-            vars(self)[name] = _integer(name, getattr(self, name), least)
+            vars(self)[name] = whole(name, getattr(self, name), least)
         for name in "max_pixels", "epoch_size":
             if getattr(self, name) is not None:
-                vars(self)[name] = _integer(name, getattr(self, name), 1)
+                vars(self)[name] = whole(name, getattr(self, name), 1)
         self._check_combination()
         if self.weights is not None:
             vars(self)["weights"] = _checked_weights(self.weights, self.size)
@@ -217,13 +217,6 @@ class Plan:
         return _Epoch(order[sources], cuts)
 
 
-def _integer(name: str, value: object, least: int | None) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or (least is not None and int(value) < least):
-        bound = "" if least is None else f" of at least {least}"
-        raise UsageError(f"{name} must be an integer{bound}, not {value!r}.")
-    return int(value)
-
-
 def _numbers(name: str, values: object) -> np.ndarray:
     try:
         numbers = np.array(values, np.float64)
@@ -255,7 +248,7 @@ def _checked_sides(shapes: np.ndarray | None, size: int) -> np.ndarray:
 def _bucket_numbers(ratios: np.ndarray, buckets: int | Sequence[float]) -> np.ndarray:
     """Each sample's bucket, from tall to wide. A ratio on a boundary belongs to the wider bucket."""
     if isinstance(buckets, Integral):
-        count = min(_integer("buckets", buckets, 1), len(ratios))
+        count = min(whole("buckets", buckets, 1), len(ratios))
         # Equal ratios stay together, in the bucket where the middle one of them falls.
         values, ties = np.unique(ratios, return_counts=True)
         boundaries = values[1:][np.diff((2 * np.cumsum(ties) - ties) * count // (2 * len(ratios))) > 0]

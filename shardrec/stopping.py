@@ -13,7 +13,11 @@ def stop_when(event: threading.Event) -> None:
     _thread.stop = event
 
 
+def is_worker() -> bool:
+    return hasattr(_thread, "stop")
+
+
 def check_stop() -> None:
     """Raise `CancelledError` if this thread's results are no longer wanted."""
-    if hasattr(_thread, "stop") and _thread.stop.is_set():
+    if is_worker() and _thread.stop.is_set():
         raise CancelledError

@@ -19,7 +19,7 @@ from PIL import Image
 import shardrec as sr
 from shardrec.cli import cli
 from shardrec.conversion import execution
-from shardrec.shard_writer import ShardWriter
+from shardrec.writer.shard import ShardWriter
 
 SHARD_BYTES = 4000
 FRAMES = 30

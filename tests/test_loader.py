@@ -128,7 +128,7 @@ def test_batches_are_the_same_for_any_thread_count(ds, options, threads, seed):
     options |= {"rank": 0, "seed": seed, "transform": AUGMENT}
     with pytest.MonkeyPatch.context() as patch:
         alone = list(Loader(ds, threads=1, **options))
-        patch.setattr("shardrec.reader._TASK_VALUES", 1)  # So that threads share each batch.
+        patch.setattr("shardrec.dataset.reader._TASK_VALUES", 1)  # So that threads share each batch.
         for expected, got in zip(alone, Loader(ds, threads=threads, **options), strict=True):
             assert_same(got, expected)
 
@@ -160,8 +160,8 @@ def test_resume_on_more_ranks_gives_the_same_pixels_and_skips_reading(ds, monkey
     batches = iter(one)
     next(batches), next(batches)
     state, expected = one.state_dict(), [image for batch in batches for image in batch["image"]]
-    read, real = [], shardrec.reader.Reader.sample
-    monkeypatch.setattr(shardrec.reader.Reader, "sample", lambda *a: read.append(a[1]) or real(*a))
+    read, real = [], shardrec.dataset.reader.Reader.sample
+    monkeypatch.setattr(shardrec.dataset.reader.Reader, "sample", lambda *a: read.append(a[1]) or real(*a))
     ranks = [Loader(ds, 2, shuffle=True, transform=AUGMENT, rank=rank, world_size=3) for rank in range(3)]
     for loader in ranks:
         loader.load_state_dict(state)

@@ -7,18 +7,10 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 # A module may import only what is in its own layer or an earlier one.
 LAYERS = [
-    "errors limits memory stopping threads window draws",
+    "errors limits memory stopping threads window draws units",
     "format imagefiles",
-    "fields",
-    "codecs",
-    "storage",
-    "shards index catalog commit shard_writer encoder writer",
-    "reader selection classes dataset",
-    "plan",
-    "geometry transforms",
-    "ranks progress collate forecast recipe batch loader",
-    "tf torch",
-    "tfrecord conversion exports verification recovery viewing",
+    *["fields", "codecs", "storage", "index", "writer", "dataset", "plan", "geometry transforms", "loader", "tf torch"],
+    "tfrecord conversion exports integrity viewing",
     "cli __init__ __main__",
 ]
 LAYER = {name: number for number, names in enumerate(LAYERS) for name in names.split()}

@@ -326,10 +326,10 @@ def test_planning_takes_little_memory(size, option, megabytes):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"batch_size": 0}, "batch_size must be an integer of at least 1"),
+        ({"batch_size": 0}, "batch_size must be a whole number from 1"),
         ({"batch_size": 2.5}, "batch_size must be"),
         ({"world_size": 0}, "world_size must be"),
-        ({"seed": None}, "seed must be an integer"),
+        ({"seed": None}, "seed must be a whole number"),
         ({"tail": "wrap"}, "'short', 'pad' or 'drop'"),
         ({"tail": "drop", "batch_size": 4}, "leaves no batch"),
         ({"buckets": 0}, "buckets must be"),

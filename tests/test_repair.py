@@ -9,10 +9,10 @@ from servers import S3Server
 from specimens import ADDED, SCHEMA, Memory, check, contents, flip, hurt, index_of, places, write, write_history
 
 import shardrec
-from shardrec import shard_writer
 from shardrec.cli import cli
-from shardrec.commit import Commit
 from shardrec.storage import open_store
+from shardrec.writer import shard as shard_writer
+from shardrec.writer.commit import Commit
 
 ALL = SCHEMA | ADDED
 

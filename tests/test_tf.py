@@ -294,6 +294,36 @@ def test_damage_reaches_the_caller_with_its_key_or_becomes_filler(tmp_path):
     assert [y.tolist() for _, y in data.as_numpy_iterator()] == [[0, 1, 2, 3], [4, 6, 7]]
 
 
+COLLECTING = """
+import gc, sys, threading, time
+import shardrec, shardrec.tf
+
+abandoned, collected = threading.Event(), threading.Event()
+
+def collect(sample, rng):
+    if sample["key"] == "n1":
+        abandoned.wait()
+        gc.collect()
+        collected.set()
+    return sample
+
+iterator = iter(shardrec.tf.dataset(shardrec.open(sys.argv[1]), 1, map=collect))
+next(iterator)
+cycle = [iterator]
+cycle.append(cycle)
+gc.disable()
+del iterator, cycle
+abandoned.set()
+print(collected.wait(20), flush=True)
+gc.collect()
+"""
+
+
+def test_collecting_an_abandoned_iterator_inside_its_own_call_does_not_deadlock(thirteen):
+    result = subprocess.run([sys.executable, "-c", COLLECTING, thirteen.path], capture_output=True, timeout=120)
+    assert (result.returncode, result.stdout.strip()) == (0, b"True")
+
+
 LEAVING = """
 import signal, sys, time
 import shardrec, shardrec.tf

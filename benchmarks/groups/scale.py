@@ -59,7 +59,7 @@ def _key(number: int) -> str:
 
 def _write_many(folder: Path, count: int) -> None:
     import shardrec
-    from shardrec.encoder import Draft, Encoder
+    from shardrec.writer.encoder import Draft, Encoder
 
     rng = np.random.default_rng(0)
     schema = shardrec.Schema({"image": shardrec.Image(3), "label": shardrec.Label([f"n{n}" for n in range(1000)])})

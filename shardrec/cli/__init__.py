@@ -41,11 +41,3 @@ def cli() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     cli(arguments, prog_name="shardrec")
-
-
-def human_bytes(size: float) -> str:
-    for unit in "bytes", "kB", "MB", "GB":
-        if size < 999.95:
-            return f"{size:,.0f} bytes" if unit == "bytes" else f"{size:.1f} {unit}"
-        size /= 1000
-    return f"{size:,.1f} TB"

@@ -8,13 +8,14 @@ from typing import Any
 
 import click
 
-from shardrec.cli import SAMPLES_LEFT_OUT, human_bytes
+from shardrec.cli import SAMPLES_LEFT_OUT
 from shardrec.conversion import driver, registry
 from shardrec.conversion.report import Report, describe_skipped
-from shardrec.encoder import EXIF
 from shardrec.errors import printable
 from shardrec.fields.pixels import CODECS
-from shardrec.shard_writer import SHARD_BYTES
+from shardrec.units import human_bytes
+from shardrec.writer.encoder import EXIF
+from shardrec.writer.shard import SHARD_BYTES
 
 _POSITIVE = click.IntRange(min=1)
 

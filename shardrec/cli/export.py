@@ -5,9 +5,9 @@ import json
 import click
 
 from shardrec import dataset as datasets
-from shardrec.cli import human_bytes
 from shardrec.errors import printable
 from shardrec.exports import KINDS, export
+from shardrec.units import human_bytes
 
 _POSITIVE = click.IntRange(min=1)
 

@@ -10,7 +10,7 @@ import click
 from shardrec.cli import SAMPLES_LEFT_OUT
 from shardrec.cli.verify import deep_option, json_option, threads_option
 from shardrec.errors import printable
-from shardrec.recovery import Repair, repair
+from shardrec.integrity.recovery import Repair, repair
 
 
 @click.command("repair")

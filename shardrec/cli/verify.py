@@ -6,9 +6,10 @@ import sys
 
 import click
 
-from shardrec.cli import FAILED, human_bytes
+from shardrec.cli import FAILED
 from shardrec.errors import printable
-from shardrec.verification import verify
+from shardrec.integrity.verification import verify
+from shardrec.units import human_bytes
 
 deep_option = click.option("--deep", is_flag=True, help="Also decode every value.")
 threads_option = click.option("--threads", type=click.IntRange(min=1), metavar="N", help="By default, all cores.")

@@ -4,10 +4,10 @@ from shardrec.codecs import Picture
 from shardrec.conversion.listing import Item, Listing, Split, option
 from shardrec.conversion.registry import fitting
 from shardrec.conversion.source import File, Root, Source, members, unzipped
-from shardrec.encoder import Sizes
 from shardrec.errors import located
 from shardrec.format.packing import crc as crc32c
 from shardrec.imagefiles import measure, sniff
+from shardrec.writer.encoder import Sizes
 
 __all__ = [
     "File", "Item", "Listing", "Picture", "Root", "Sizes", "Source", "Split", "crc32c", "fitting", "located", "measure",

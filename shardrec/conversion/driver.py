@@ -13,21 +13,21 @@ from typing import Any
 import numpy as np
 
 from shardrec import dataset
-from shardrec.commit import Commit
 from shardrec.conversion import registry
 from shardrec.conversion.execution import run_here, run_on
 from shardrec.conversion.listing import Listing, Split
 from shardrec.conversion.report import Report, SplitReport, failure
 from shardrec.conversion.source import Source
 from shardrec.conversion.tasks import Task, as_note, blame, encode, runs
-from shardrec.encoder import Encoder
 from shardrec.errors import InputError, ShardrecError, UsageError
 from shardrec.fields import Field, Image, Mask, Raster, Schema
 from shardrec.format.manifest import MANIFEST
 from shardrec.format.shard import Notes, Summary
-from shardrec.shard_writer import SHARD_BYTES
 from shardrec.storage import Store, open_store
 from shardrec.threads import cores
+from shardrec.writer.commit import Commit
+from shardrec.writer.encoder import Encoder
+from shardrec.writer.shard import SHARD_BYTES
 
 _SHARD_ITEMS = 1 << 16
 _TRIED_IN_DRY_RUN = 16
@@ -107,13 +107,24 @@ def _describe(kind: str, module: Any, source: Source, options: Any) -> Listing:
         if not any(split.items or split.error for split in listing.splits.values()):
             raise InputError(f"found no {kind} samples here.", file=source.label)
     except InputError as error:
-        others = registry.fitting(source)
-        # Any images suit `folder`, which is no answer where the converter knows what is lacking.
-        if others and kind not in others and not (error.hint and others == ["folder"]):
-            advice = f"It looks like a job for: shardrec convert {' or '.join(others)}"
-            error.hint = f"{error.hint}\n{advice}" if error.hint and advice not in error.hint else advice
+        if (advice := _advice(kind, source)) and advice not in (error.hint or ""):
+            error.hint = f"{error.hint}\n{advice}" if error.hint else advice
         raise
     return listing
+
+
+def _advice(kind: str, source: Source) -> str | None:
+    """For a source that is not of this kind."""
+    others = registry.fitting(source)
+    if kind in others:
+        return None
+    if others == ["folder"]:
+        return "For class folders, or images without annotations, use: shardrec convert folder"
+    if others:
+        return f"It looks like a job for: shardrec convert {' or '.join(others)}"
+    if any(file.suffix in (".zip", ".tar", ".tgz", ".gz") for file in source.files):
+        return "Archives inside a folder are not opened: give each as a SOURCE."
+    return None
 
 
 def _chosen(listing: Listing, wanted: Sequence[str]) -> dict[str, Split]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardrec.conversion.files import File
-from shardrec.encoder import Sizes
 from shardrec.errors import InputError
+from shardrec.writer.encoder import Sizes
 
 
 @dataclass(slots=True)

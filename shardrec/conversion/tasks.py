@@ -8,16 +8,16 @@ from typing import Any
 
 from shardrec.conversion.files import File
 from shardrec.conversion.listing import Item
-from shardrec.encoder import Draft, Encoder
 from shardrec.errors import InputError, MissingFileError, ShardrecError
 from shardrec.fields import Bytes
 from shardrec.format.frames import FileId
 from shardrec.format.shard import Notes, Origin, Summary
 from shardrec.format.table import Stored
-from shardrec.shard_writer import ShardWriter, read_summary
 from shardrec.stopping import check_stop
 from shardrec.storage import Store
 from shardrec.threads import ahead
+from shardrec.writer.encoder import Draft, Encoder
+from shardrec.writer.shard import ShardWriter, read_summary
 
 Outcome = tuple[dict[str, Stored] | ShardrecError, Counter[str]]
 

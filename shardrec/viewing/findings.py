@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from shardrec.classes import class_fields
 from shardrec.conversion.report import describe_skipped
 from shardrec.dataset import Dataset
+from shardrec.dataset.classes import class_fields
 from shardrec.fields import Boxes, Mask
 from shardrec.viewing.summary import counted
 

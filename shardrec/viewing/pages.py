@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from shardrec.classes import class_fields
 from shardrec.dataset import Dataset
+from shardrec.dataset.classes import class_fields
 from shardrec.fields import Boxes, Mask
 from shardrec.storage import Location
 from shardrec.viewing import charts, summary

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from shardrec import dataset, index
-from shardrec.cli import human_bytes
+from shardrec import dataset
 from shardrec.dataset import Dataset
 from shardrec.errors import MissingFileError
 from shardrec.fields import Field, Keypoints, Mask, Raster
 from shardrec.format.table import Encoding
+from shardrec.index import files as index
 from shardrec.storage import Location, open_store
+from shardrec.units import human_bytes
 
 COLUMNS = "field", "type", "shape", "stored", "holds"
 _ENCODINGS: dict[int, str] = {

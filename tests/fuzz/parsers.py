@@ -35,10 +35,10 @@ with atheris.instrument_imports(include=["shardrec"], exclude=LOOPS):
     from shardrec.format.frames import FileId, frame_start
     from shardrec.format.manifest import MANIFEST, Manifest
     from shardrec.format.table import CELL, Cell
-    from shardrec.recovery import repair
-    from shardrec.shard_check import Suspect
-    from shardrec.shards import Blob, DatasetFile
-    from shardrec.verification import verify
+    from shardrec.index.shard_check import Suspect
+    from shardrec.index.shards import Blob, DatasetFile
+    from shardrec.integrity.recovery import repair
+    from shardrec.integrity.verification import verify
     from shardrec.window import Window
 
 SIZE = 9, 11

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from shardrec import classes, draws
-from shardrec.catalog import Catalog
+from shardrec import draws
+from shardrec.dataset import classes
+from shardrec.dataset.reader import Reader
+from shardrec.dataset.selection import Keys, Selection
 from shardrec.errors import NotFoundError, ShardrecError, UsageError, located, whole
 from shardrec.fields import Field, Image, InstanceMasks, Raster, Schema
 from shardrec.format.packing import crc
 from shardrec.format.shard import Notes
 from shardrec.format.table import Stored
-from shardrec.reader import Reader
-from shardrec.selection import Keys, Selection
+from shardrec.index.catalog import Catalog
 from shardrec.storage import Cache, Location, open_store
 from shardrec.threads import ahead
 from shardrec.window import Window

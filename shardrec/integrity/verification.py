@@ -16,12 +16,12 @@ from shardrec.format.frames import FileId
 from shardrec.format.manifest import MANIFEST, Part
 from shardrec.format.shard import Origin, in_file_order, key_lookup
 from shardrec.format.table import KEY_LAYOUT, LOOKUP, Table
-from shardrec.index import Directory, listing
-from shardrec.ledger import is_ours
-from shardrec.lineage import Lineage, count_shards, trace
-from shardrec.shard_check import Problem, Rows, Run, Shard, Suspect, check_frames, check_values
+from shardrec.index.files import Directory, listing
+from shardrec.index.shard_check import Problem, Rows, Run, Shard, Suspect, check_frames, check_values
+from shardrec.integrity.lineage import Lineage, count_shards, trace
 from shardrec.storage import Location, Store, open_store
 from shardrec.threads import ahead, cores
+from shardrec.writer.ledger import is_ours
 
 _REMOTE_THREADS = 16
 

@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from shardrec import ranks
-from shardrec.batch import Assembly
-from shardrec.collate import Padding
 from shardrec.dataset import Dataset
+from shardrec.dataset.reader import Reader
 from shardrec.errors import ShardrecError, UsageError
-from shardrec.forecast import Forecast
 from shardrec.format.packing import crc
+from shardrec.loader import ranks
+from shardrec.loader.batch import Assembly
+from shardrec.loader.collate import Padding
+from shardrec.loader.forecast import Forecast
+from shardrec.loader.progress import Progress
+from shardrec.loader.recipe import Recipe
+from shardrec.loader.user_map import Function
 from shardrec.plan import Plan, Step
-from shardrec.progress import Progress
-from shardrec.reader import Reader
-from shardrec.recipe import Recipe
 from shardrec.threads import ahead
 from shardrec.transforms import Transform
-from shardrec.user_map import Function
 
 
 @dataclass(eq=False, repr=False)

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from shardrec.commit import write_index
 from shardrec.errors import DamageError, StorageError, located
 from shardrec.fields import Schema
 from shardrec.format.frames import mismatch
@@ -18,12 +17,13 @@ from shardrec.format.manifest import MANIFEST, Manifest, Part
 from shardrec.format.packing import crc, parsing
 from shardrec.format.shard import Notes, Origin
 from shardrec.format.table import Cell, Stored
-from shardrec.index import listing
-from shardrec.ledger import Ledger, keep, keep_manifest, manifest_bytes, mark, write_file
-from shardrec.shard_check import Problem, Run, Shard
-from shardrec.shard_writer import ShardWriter
+from shardrec.index.files import listing
+from shardrec.index.shard_check import Problem, Run, Shard
+from shardrec.integrity.verification import Checked, Survey, survey
 from shardrec.storage import Location, Store, open_store
-from shardrec.verification import Checked, Survey, survey
+from shardrec.writer.commit import write_index
+from shardrec.writer.ledger import Ledger, keep, keep_manifest, manifest_bytes, mark, write_file
+from shardrec.writer.shard import ShardWriter
 
 _REPAIR = "repair"  # The fingerprint of a repair's commits.
 

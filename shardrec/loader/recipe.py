@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardrec.collate import Padding, fill_for
 from shardrec.dataset import Dataset
+from shardrec.dataset.reader import Reader
 from shardrec.errors import UsageError, located
 from shardrec.fields import Image
 from shardrec.fields.base import needs_fill
-from shardrec.forecast import Forecast
-from shardrec.reader import Reader
+from shardrec.loader.collate import Padding, fill_for
+from shardrec.loader.forecast import Forecast
+from shardrec.loader.user_map import Function
 from shardrec.transforms import Transform
-from shardrec.user_map import Function
 
 
 @dataclass(frozen=True)

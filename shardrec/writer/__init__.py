@@ -8,17 +8,17 @@ from contextlib import closing, contextmanager
 from types import TracebackType
 from typing import Any, Self
 
-from shardrec.catalog import Catalog
 from shardrec.codecs import Picture
-from shardrec.commit import Commit
-from shardrec.encoder import Draft, Encoder, stored_key
 from shardrec.errors import InputError, ShardrecError, UsageError
 from shardrec.fields import Boxes, Schema
 from shardrec.format.shard import Notes, Summary
 from shardrec.format.table import Stored
-from shardrec.shard_writer import SHARD_BYTES, ShardWriter
+from shardrec.index.catalog import Catalog
 from shardrec.storage import Location, open_store
 from shardrec.threads import ahead, cores
+from shardrec.writer.commit import Commit
+from shardrec.writer.encoder import Draft, Encoder, stored_key
+from shardrec.writer.shard import SHARD_BYTES, ShardWriter
 
 _WORTH_A_THREAD = 32 << 10  # Bytes of pixels.
 

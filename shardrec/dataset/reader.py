@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from shardrec.catalog import Catalog
 from shardrec.codecs import coding
 from shardrec.errors import DamageError, MissingFileError, ShardrecError
 from shardrec.fields import Boxes, Raster, Schema
 from shardrec.format.table import Encoding
-from shardrec.shards import Blob, hold_together
+from shardrec.index.catalog import Catalog
+from shardrec.index.shards import Blob, hold_together
 from shardrec.threads import cores
 from shardrec.window import Window
 

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from shardrec import draws
-from shardrec.collate import as_arrays, fill_for, stack
 from shardrec.errors import DamageError, MissingFileError, ShardrecError, UsageError, located
 from shardrec.fields import Image, Schema
 from shardrec.geometry import Geometry
+from shardrec.loader.collate import as_arrays, fill_for, stack
+from shardrec.loader.recipe import Recipe
+from shardrec.loader.user_map import filler_like, mapped
 from shardrec.memory import allocate
 from shardrec.plan import Step
-from shardrec.recipe import Recipe
 from shardrec.transforms import compose
-from shardrec.user_map import filler_like, mapped
 
 _MAP_STREAM, _FIRST_TRANSFORM_STREAM = 16, 17
 

@@ -14,9 +14,9 @@ from shardrec.format.frames import FileId
 from shardrec.format.manifest import MANIFEST, Manifest, Part
 from shardrec.format.packing import pack
 from shardrec.format.shard import Origin, Summary, pack_index
-from shardrec.index import read_manifest
-from shardrec.ledger import Ledger, is_ours, mark, write_file
+from shardrec.index.files import read_manifest
 from shardrec.storage import Store
+from shardrec.writer.ledger import Ledger, is_ours, mark, write_file
 
 MODES = ("create", "overwrite", "append", "add")
 

@@ -11,8 +11,8 @@ from shardrec.fields import Mask, Schema
 from shardrec.format.manifest import Manifest
 from shardrec.format.packing import crc
 from shardrec.format.table import LOOKUP, Cell, Ragged, join
-from shardrec.index import Index, read_manifest
-from shardrec.shards import Blob, DatasetFile
+from shardrec.index.files import Index, read_manifest
+from shardrec.index.shards import Blob, DatasetFile
 from shardrec.storage import Store
 
 T = TypeVar("T")

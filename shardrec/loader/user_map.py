@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from shardrec.collate import fill_for
 from shardrec.errors import MapError, UsageError, located
 from shardrec.fields import Schema
 from shardrec.fields.base import as_array, cast
+from shardrec.loader.collate import fill_for
 
 Function: TypeAlias = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
 

@@ -11,7 +11,7 @@ from shardrec.format.frames import COMMIT
 from shardrec.format.manifest import MANIFEST
 from shardrec.format.packing import crc
 from shardrec.format.shard import Origin
-from shardrec.index import PENDING
+from shardrec.index.files import PENDING
 from shardrec.storage import Store
 
 _REPLACED = ".replaced"  # Beside files that a repair kept, once their dataset has been overwritten.

@@ -14,13 +14,14 @@ from shardrec.errors import UsageError, located, require
 from shardrec.fields import Bytes, Json, Label, Raster
 from shardrec.fields.base import cast
 from shardrec.loader import Loader
+from shardrec.tf.collector import guard_this_thread
+from shardrec.tf.roles import Names, Roles
 from shardrec.threads import cores
 
 tf = require("tensorflow", "tf", "shardrec.tf")
 
 __all__ = ["dataset", "input_fn"]
 
-Names: TypeAlias = str | Sequence[str] | Mapping[str, str]
 _MOST_BATCHES = 8  # In the making at once. More cores than this share batches, so that memory stays bounded.
 _BYTES_PER_CALL = 4 << 20
 
@@ -41,7 +42,7 @@ def dataset(
     endless run. `x` and `y` name the fields for Keras, as docs/frameworks.md describes.
     """
     _check_start(repeat, start_step)
-    roles = _Roles(x, y)
+    roles = Roles(x, y)
     loader = roles.loader(ds, 1 if batch_size is None else batch_size, options)
     if batch_size is None:
         return roles.arrange(_samples(loader, repeat, start_step), loader, batched=False)
@@ -60,7 +61,7 @@ def input_fn(
 ) -> Callable[[Any], Any]:
     """For `strategy.distribute_datasets_from_function`. Each replica is a rank; the options are `dataset`'s."""
     _check_start(repeat, start_step)
-    roles = _Roles(x, y)
+    roles = Roles(x, y)
     if options.keys() & {"rank", "world_size"}:
         raise UsageError("input_fn takes rank and world_size from the strategy.")
 
@@ -121,6 +122,7 @@ def _batches(loader: Loader, ranks: Sequence[int], repeat: bool, start_step: int
     threads = -(-(loader.threads or 1) // calls)
 
     def load(number: np.ndarray) -> list[np.ndarray]:
+        guard_this_thread()
         epoch, place = divmod(int(number), count)
         batch = loader.load(epoch, place // len(ranks), ranks[place % len(ranks)], threads)
         return [_tensor_ready(batch, name, spec, isinstance(schema.get(name), Json)) for name, spec in specs.items()]
@@ -178,79 +180,3 @@ def _tensor_ready(batch: Mapping[str, Any], name: str, spec: Any, as_json: bool)
 
 def _json_ready(value: Any) -> Any:
     return value.decode("latin-1") if isinstance(value, bytes) else value.tolist()
-
-
-@dataclass(frozen=True)
-class _Roles:
-    """Which entries of a batch are Keras's inputs and targets."""
-
-    x: Names | None
-    y: Names | None
-
-    def __post_init__(self) -> None:
-        if self.x is None and self.y is not None:
-            raise UsageError("y needs x.")
-
-    @property
-    def targets(self) -> list[str]:
-        return [] if self.y is None else tf.nest.flatten(self.y)
-
-    def loader(self, ds: Dataset, batch_size: int, options: dict[str, Any]) -> Loader:
-        """Without the fields that nothing would use, and the samples that have none of the targets."""
-        if self.x is None or options.get("map") or not isinstance(ds, Dataset):
-            return Loader(ds, batch_size, **options)
-        if self.targets and all(name in ds.schema and ds.schema[name].optional for name in self.targets):
-            labelled = np.any([_present(ds, name) for name in self.targets], axis=0)
-            if np.shape(options.get("weights", ())) == labelled.shape:
-                options = options | {"weights": np.asarray(options["weights"])[labelled]}
-            ds = ds[labelled]
-        named = {*tf.nest.flatten([self.x, self.y, options.get("full_size")]), *(options.get("fill") or ())}
-        used = [name for name in ds.schema if {name, f"{name}_shape", f"{name}_present"} & named]
-        return Loader(ds.select(*used), batch_size, **options)
-
-    def arrange(self, data: Any, loader: Loader, batched: bool = True) -> Any:
-        """x alone, (x, y) or, where some rows must not count, (x, y, sample weights)."""
-        if self.x is None:
-            return data
-        for name in [*tf.nest.flatten(self.x), *self.targets]:
-            if name not in data.element_spec:
-                fields = loader.dataset.catalog.schema
-                raise UsageError(f"there is no field {name!r}. The dataset has: {', '.join(fields)}.")
-        schema, x, y = loader.dataset.schema, self.x, self.y
-        # Keras's `metrics` ignore weights, so evaluation is exact only without filler. But cutting it can leave
-        # a replica's batch empty, which in training would turn batch normalisation's averages to NaN.
-        cut = loader.has_filler and batched and not loader.shuffle
-        gaps = {name for name in self.targets if name in schema and schema[name].optional}
-        gaps = {name for name in gaps if loader.map or not _present(loader.dataset, name).all()}
-
-        @tf.autograph.experimental.do_not_convert
-        def arranged(batch: dict[str, Any]) -> Any:
-            if cut:
-                batch = {name: values[batch["valid"]] for name, values in batch.items()}
-            if y is None:
-                return _pick(batch, x) if isinstance(x, str) else (_pick(batch, x),)
-            if not gaps and (cut or not loader.has_filler):
-                return _pick(batch, x), _pick(batch, y)
-            weights = {name: _weight(batch, name, isinstance(schema.get(name), Raster)) for name in self.targets}
-            # A loss is NaN for the label -1, even where its weight is 0.
-            safe = {name: tf.nn.relu(batch[name]) for name in self.targets if type(schema.get(name)) is Label}
-            return _pick(batch, x), _pick(batch | safe, y), _pick(weights, y)
-
-        return data.map(arranged)
-
-
-def _present(ds: Dataset, name: str) -> np.ndarray:
-    marks = ds.catalog.cells(name)["encoding"] if ds.schema[name].in_shard else ds.catalog.items(name).counts + 1
-    return marks[ds.selection.indexer] > 0
-
-
-def _pick(batch: Mapping[str, Any], names: Names) -> Any:
-    return tf.nest.map_structure(batch.get, tuple(names) if isinstance(names, list) else names)
-
-
-def _weight(batch: Mapping[str, Any], name: str, per_pixel: bool) -> Any:
-    """1 where the target counts. Keras's IoU metrics cannot spread a sample's weight over its pixels themselves."""
-    weight = tf.cast(batch.get(f"{name}_present", batch["valid"]), tf.float32)
-    if not per_pixel:
-        return weight
-    return tf.broadcast_to(weight[..., None, None], tf.shape(batch[name])[: weight.shape.rank + 2])

@@ -7,7 +7,7 @@ from shardrec.errors import DamageError
 from shardrec.format.frames import FileId
 from shardrec.format.shard import Notes, Origin, Summary, pack_block, shard_end, shard_start
 from shardrec.format.table import Layout, Stored, Table
-from shardrec.shard_check import Suspect, check_frames, check_values
+from shardrec.index.shard_check import Suspect, check_frames, check_values
 from shardrec.storage import Store
 
 SHARD_BYTES = 256 << 20

@@ -9,10 +9,10 @@ from shardrec.fields import Schema
 from shardrec.format.frames import INDEX, FileId
 from shardrec.format.manifest import MANIFEST, Manifest, Part
 from shardrec.format.shard import Origin
-from shardrec.index import listing, not_a_dataset, parse_manifest
-from shardrec.ledger import Ledger
-from shardrec.shard_check import Problem, Suspect
+from shardrec.index.files import listing, not_a_dataset, parse_manifest
+from shardrec.index.shard_check import Problem, Suspect
 from shardrec.storage import Store
+from shardrec.writer.ledger import Ledger
 
 _MOST_MISSING = 1 << 16  # A claim of more files than this, none of them there, is not followed up one by one.
 

@@ -66,6 +66,7 @@ class Encoder:
             name = self.schema.frame
             frame = self._settle_frame(draft)
             size = frame and self._reduced(frame)
+            name = None
             if draft.annotate and frame and size:
                 values.update(draft.annotate(Sizes(frame, size)))
             checked = {}

@@ -1,0 +1,1 @@
+"""Finding stored values: the manifest, the index files, and checked reads of shards."""

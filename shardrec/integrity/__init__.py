@@ -1,0 +1,1 @@
+"""Finding damage, and repairing it."""
