@@ -4,14 +4,14 @@ import itertools
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from shardrec.dataset import Dataset
 from shardrec.errors import UsageError, located, require
-from shardrec.fields import Bytes, Json, Label, Raster
+from shardrec.fields import Bytes, Json
 from shardrec.fields.base import cast
 from shardrec.loader import Loader
 from shardrec.tf.collector import guard_this_thread
