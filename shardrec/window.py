@@ -30,10 +30,17 @@ class Axis(NamedTuple):
 
     def needed(self) -> tuple[int, int]:
         """The source pixels that the output depends on."""
-        ends = self.origin + self.step * self.start, self.origin + self.step * self.stop
-        margin = max(abs(self.step), 1) / 2 + 1 if self.resamples else 0
-        first = min(max(math.floor(min(ends) - margin), self.low), self.high - 1)
-        return first, max(min(math.ceil(max(ends) + margin), self.high), first + 1)
+        _, start, stop, low, high, origin, step, _ = self
+        if step == 1 and origin % 1 == 0:
+            first, last = int(origin) + start, int(origin) + stop
+        else:
+            ends = origin + step * start, origin + step * stop
+            margin = max(abs(step), 1) / 2 + 1 if self.resamples else 0
+            first, last = math.floor(min(ends) - margin), math.ceil(max(ends) + margin)
+        if low <= first < last <= high:
+            return first, last
+        first = min(max(first, low), high - 1)
+        return first, max(min(last, high), first + 1)
 
 
 NUDGE = 1e-7

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -12,6 +13,9 @@ os.environ.update(
     CUDA_VISIBLE_DEVICES="",
     TF_CPP_MIN_LOG_LEVEL="2",
 )
+
+# A forked child that collects an earlier test's tf.data iterator would wait for threads that it does not have.
+os.register_at_fork(before=gc.collect)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from shardrec.codecs.lazy import loops
 from shardrec.fields.base import needs_fill
 from shardrec.window import Axis, Window
 
@@ -36,8 +37,7 @@ def draw(
         part = source[top - corner[0] : bottom - corner[0], left - corner[1] : right - corner[1]]
         out[y.start : y.stop, x.start : x.stop] = part
         return
-    from shardrec.codecs import resample
-
+    resample = loops("resample")
     source, lines = np.ascontiguousarray(source), (_line(y, corner[0], reduce), _line(x, corner[1], reduce))
     if smooth and (y.resamples or x.resamples):
         resample.bilinear(source, *lines, 0.0 if out.dtype.kind == "f" else 0.5, out)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from shardrec.codecs.drawing import draw, pad
+from shardrec.codecs.lazy import loops
 from shardrec.errors import DamageError, InputError
 from shardrec.fields import InstanceMasks
 from shardrec.fields.base import Coding, Size, as_array, cast, kept_rows
@@ -104,17 +105,13 @@ def _run_lengths(mask: np.ndarray) -> dict[str, Any]:
 
 
 def _counts(counts: str | list[int]) -> np.ndarray:
-    from shardrec.codecs.run_loops import parse
-
     if isinstance(counts, str):
-        return parse(np.frombuffer(counts.encode(errors="replace"), np.uint8))
+        return loops("run_loops").parse(np.frombuffer(counts.encode(errors="replace"), np.uint8))
     return np.array(counts, np.int64)
 
 
 def _rasterise(outlines: Outlines, window: Window | None) -> np.ndarray:
     from pycocotools import mask as coco
-
-    from shardrec.codecs.run_loops import paint
 
     height, width = outlines.size
     if window and (window.y.high > height or window.x.high > width):
@@ -126,7 +123,7 @@ def _rasterise(outlines: Outlines, window: Window | None) -> np.ndarray:
         else:
             counts = coco.merge(coco.frPyObjects(outline, height, width))["counts"].decode() if outline else [0]
         whole = scratch("pixels", height * width).reshape(height, width) if window else mask
-        paint(_counts(counts), whole)
+        loops("run_loops").paint(_counts(counts), whole)
         if window:
             pad(mask, window, 0)
             draw(whole[:, :, None], window, mask[:, :, None], smooth=False)

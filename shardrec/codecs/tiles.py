@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from shardrec.codecs.lazy import loops
 from shardrec.errors import DamageError
-from shardrec.format.packing import crc, deflate, inflate_into
+from shardrec.format.packing import crc
 from shardrec.format.table import Cell, Encoding, Stored
+from shardrec.format.zstd import deflate, inflate_into
 from shardrec.memory import scratch
 
 # (height, width). Smaller tiles waste less of a crop, but each costs zstd a table.
@@ -44,8 +46,7 @@ def _packer(encoding: Encoding, effort: str) -> Callable[[np.ndarray], bytes]:
         return np.ndarray.tobytes
     if encoding == Encoding.ZSTD_TILES:
         return lambda tile: deflate(np.ascontiguousarray(tile), effort)
-    from shardrec.codecs.tile_loops import predict
-
+    predict = loops("tile_loops").predict
     return lambda tile: deflate(predict(tile.copy().reshape(len(tile), -1), tile.shape[2]), effort)
 
 
@@ -79,16 +80,8 @@ def decode(blob: Any, region: tuple[int, int, int, int], out: np.ndarray, corner
     if not (rows and columns):
         raise DamageError("an image's tiles have no size.")
     down, across = -(-cell.height // rows), -(-cell.width // columns)
-    if (
-        down * across == 1
-        and out.shape == cell[3:6]
-        and is_plain(cell)
-        and (*region[1::2],) == out.shape[:2]
-        and not any(region[::2])
-    ):
+    if down * across == 1 and is_plain(cell) and (region, out.shape) == ((0, cell.height, 0, cell.width), cell[3:6]):
         return unpack_into(blob.read(), cell.encoding, out)
-    from shardrec.codecs.tile_loops import place
-
     first_row, last_row = region[0] // rows, -(-region[1] // rows)
     first_column, last_column = region[2] // columns, -(-region[3] // columns)
     top, bottom = first_row * rows, min(last_row * rows, cell.height)
@@ -101,12 +94,15 @@ def decode(blob: Any, region: tuple[int, int, int, int], out: np.ndarray, corner
         stop = min(start + stride, last_column)
         left, right = start * columns, min(stop * columns, cell.width)
         data = _read_runs(blob, table, [(x * down + first_row, x * down + last_row) for x in range(start, stop)])
+        size = column_bytes * (right - left)
         if cell.encoding != Encoding.RAW_TILES:
-            packed, data = data, scratch("tiles", column_bytes * (right - left))
+            packed, data = data, scratch("tiles", size)
             inflate_into(packed, data)
-        elif len(data) != column_bytes * (right - left):
+        elif len(data) != size:
             raise DamageError("raw tiles have the wrong length.")
-        place(data, cell.encoding == Encoding.GRADIENT_TILES, tile, (top, bottom, left, right), region, bits, corner)
+        loops("tile_loops").place(
+            data, cell.encoding == Encoding.GRADIENT_TILES, tile, (top, bottom, left, right), region, bits, corner
+        )
 
 
 def is_plain(cell: Cell) -> bool:

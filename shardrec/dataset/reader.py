@@ -14,7 +14,7 @@ from shardrec.index.shards import Blob, hold_together
 from shardrec.threads import cores
 from shardrec.window import Window
 
-_TASK_VALUES = 2 << 20  # Work of a few milliseconds hides the cost of handing it to a thread.
+_TASK_VALUES = 6 << 20  # Work of a few milliseconds hides the cost of handing it to a thread.
 _BYTES_IN_FLIGHT = 64 << 20
 
 

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from shardrec.errors import DamageError
-from shardrec.format.packing import crc, deflate, inflate, natural
+from shardrec.format.packing import crc, natural
+from shardrec.format.zstd import deflate, inflate
 from shardrec.limits import MAX_IMAGE_VALUES
 
 

@@ -76,9 +76,11 @@ class Catalog:
 
     def shapes(self, name: str, rows: Any, rank: int = 3) -> np.ndarray:
         """Stored (height, width, channels)."""
-        cells = self.cells(name)
-        sides = [cells[side][rows] for side in ("height", "width", "channels")[:rank]]
-        return np.stack(sides, axis=-1, dtype=np.int64)
+        words = self.cells(name).view("<u4").reshape(-1, 8)
+        shapes = words[rows, 4 : 4 + rank].astype(np.int64)
+        if rank == 3:
+            shapes[:, 2] &= 0xFFFF  # The channels share their word with the tile height.
+        return shapes
 
     def blob(self, name: str, row: int) -> Blob | None:
         cell = Cell._make(self.cells(name).item(row))

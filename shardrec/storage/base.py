@@ -24,7 +24,7 @@ class Store(ABC):
 
     url: str  # For messages, so it holds no credentials.
     in_flight = 0  # How many reads to keep waiting at once; 0 where a read does not wait.
-    gap = 16 << 10  # Ranges no further apart than this are cheaper to read as one.
+    gap = 128 << 10  # Ranges no further apart than this are cheaper to read as one.
 
     def path(self, name: str) -> str:
         """How messages refer to a file."""

@@ -1,0 +1,76 @@
+"""zstd, through the CFFI back end of `zstandard`.
+
+Its classes take the GIL again after every frame, of which a crop has dozens, and cannot switch match finding off.
+"""
+
+import threading
+from typing import Any
+
+import numpy as np
+from zstandard.backend_cffi import ffi, lib
+
+from shardrec.errors import DamageError, ShardrecError
+from shardrec.memory import allocate, scratch
+
+_BEST_RATIO = 2**15  # A zstd block is at least 4 bytes, and holds at most 128 KiB.
+_EFFORTS = {
+    "fast": {lib.ZSTD_c_compressionLevel: 1},
+    "thorough": {lib.ZSTD_c_compressionLevel: 3},
+    # Huffman coding alone: the search for matches steps past the whole block. In the residuals of photographs
+    # matches are chance, and they make frames larger and half as slow again to read.
+    "entropy": {
+        lib.ZSTD_c_strategy: lib.ZSTD_fast,
+        lib.ZSTD_c_hashLog: 6,
+        lib.ZSTD_c_targetLength: 2**17,
+        lib.ZSTD_c_experimentalParam5: 1,  # ZSTD_c_literalCompressionMode, which a large step would switch off.
+    },
+}
+
+
+class _Contexts(threading.local):
+    """A context that two threads share returns wrong bytes."""
+
+    def __init__(self) -> None:
+        self.decompressor = ffi.gc(lib.ZSTD_createDCtx(), lib.ZSTD_freeDCtx)
+        self.compressors: dict[str, Any] = {}
+
+    def compressor(self, effort: str) -> Any:
+        if effort not in self.compressors:
+            self.compressors[effort] = ffi.gc(lib.ZSTD_createCCtx(), lib.ZSTD_freeCCtx)
+            for parameter, value in _EFFORTS[effort].items():
+                lib.ZSTD_CCtx_setParameter(self.compressors[effort], parameter, value)
+        return self.compressors[effort]
+
+
+_contexts = _Contexts()
+
+
+def deflate(data: np.ndarray, effort: str = "fast") -> bytes:
+    """A contiguous array as one frame."""
+    out = scratch("frame", data.nbytes + (data.nbytes >> 8) + 128)  # ZSTD_compressBound is no more than this.
+    size = lib.ZSTD_compress2(
+        _contexts.compressor(effort), ffi.from_buffer(out), len(out), ffi.from_buffer(data), data.nbytes
+    )
+    if size > len(out):
+        raise ShardrecError(f"zstd failed: {_cause(size)}.")
+    return out[:size].tobytes()
+
+
+def inflate_into(frames: Any, out: np.ndarray) -> None:
+    """Decompress a run of frames that fill the contiguous `out` exactly."""
+    source = ffi.from_buffer(frames)
+    size = lib.ZSTD_decompressDCtx(_contexts.decompressor, ffi.from_buffer(out), out.nbytes, source, len(source))
+    if size != out.nbytes:
+        raise DamageError(f"compressed data is invalid: {_cause(size)}.")
+
+
+def inflate(frames: bytes, size: int) -> np.ndarray:
+    if not 0 <= size <= len(frames) * _BEST_RATIO:
+        raise DamageError(f"{len(frames):,} compressed bytes claim to hold {size:,}.")
+    out = allocate((size,))
+    inflate_into(frames, out)
+    return out
+
+
+def _cause(result: int) -> str:
+    return ffi.string(lib.ZSTD_getErrorName(result)).decode() if lib.ZSTD_isError(result) else "it has the wrong length"
