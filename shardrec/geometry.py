@@ -54,6 +54,9 @@ class Geometry(NamedTuple):
         axes = list(map(Axis._make, zip(*(values.ravel().tolist() for values in self))))
         return list(map(Window, axes[::2], axes[1::2]))
 
+    def axes(self) -> np.ndarray:
+        return np.stack(self[1:], axis=-1, dtype=np.float64)
+
     def mapping(self) -> np.ndarray:
         """(N, 4): scale x, scale y, offset x, offset y, such that source = output * scale + offset."""
         return np.concatenate([self.step[:, ::-1], self.origin[:, ::-1]], axis=1)

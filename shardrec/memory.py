@@ -3,7 +3,10 @@
 import math
 import threading
 import weakref
+from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,14 +14,28 @@ from numpy.typing import DTypeLike
 from shardrec.errors import InputError
 
 _ALIGNMENT = 64  # TensorFlow adopts an array aligned like this instead of copying it.
-_RECYCLED = range(128 << 10, 512 << 20)
-_MOST_SPARE, _MOST_SPARE_BYTES = 16, 512 << 20
+_RECYCLED = range(128 << 10, 256 << 20)
 _KEPT_SCRATCH = 16 << 20
 
 _scratch = threading.local()
-# Touching fresh pages costs a third as much as decoding into them. There is no lock, since a finaliser may run
-# anywhere: each dict operation is atomic.
-_spare: dict[int, np.ndarray] = {}
+
+
+class _Ticket(weakref.ref[Any]):
+    block: np.ndarray
+
+
+# Touching fresh pages costs a third as much as decoding into them, so the last few blocks are used again.
+_spare: deque[_Ticket] = deque(maxlen=8)
+
+
+class _Lease:
+    """The base of an array and of all its views. When the last of them goes, its block becomes spare."""
+
+    def __init__(self, block: np.ndarray, size: int) -> None:
+        self.__array_interface__ = block[:size].__array_interface__
+        # The callback is not Python code, inside which a Ctrl-C would be lost.
+        self.ticket = _Ticket(self, _spare.append)
+        self.ticket.block = block
 
 
 def allocate(shape: Sequence[int], dtype: DTypeLike = np.uint8) -> np.ndarray:
@@ -31,26 +48,15 @@ def allocate(shape: Sequence[int], dtype: DTypeLike = np.uint8) -> np.ndarray:
 
 
 def _recycled(size: int) -> np.ndarray:
-    for key, block in reversed(_spare.copy().items()):
-        if size <= len(block) <= size * 1.5 and _spare.pop(key, None) is not None:
-            break
-    else:
-        grain = 1 << size.bit_length() - 3  # So that batches of nearly one size can share blocks.
-        block = np.empty(size + -size % grain + _ALIGNMENT, np.uint8)
-        block = block[-block.ctypes.data % _ALIGNMENT :]
-    # Views of an array over a memoryview keep that array alive, not only the block beneath it.
-    lease = np.frombuffer(block.data, np.uint8, size)
-    weakref.finalize(lease, _give_back, block).atexit = False
-    return lease
-
-
-def _give_back(block: np.ndarray) -> None:
-    _spare[id(block)] = block
-    total = 0
-    for count, (key, kept) in enumerate(reversed(_spare.copy().items())):
-        total += len(kept)
-        if count >= _MOST_SPARE or total > _MOST_SPARE_BYTES:
-            _spare.pop(key, None)
+    with suppress(IndexError):  # Another thread took the last one.
+        for _ in range(len(_spare)):
+            ticket = _spare.pop()
+            if size <= len(ticket.block) <= size * 1.5:
+                return np.asarray(_Lease(ticket.block, size))
+            _spare.appendleft(ticket)
+    grain = 1 << size.bit_length() - 3  # So that batches of nearly one size can share blocks.
+    block = np.empty(size + -size % grain + _ALIGNMENT, np.uint8)
+    return np.asarray(_Lease(block[-block.ctypes.data % _ALIGNMENT :], size))
 
 
 def scratch(purpose: str, size: int) -> np.ndarray:

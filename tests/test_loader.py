@@ -365,3 +365,24 @@ def test_state_from_the_end_of_a_set_epoch_leaves_one_empty_pass(ds):
 def test_options_cannot_change_after_building(ds):
     with pytest.raises(UsageError, match="shuffle is fixed"):
         Loader(ds).shuffle = True
+
+
+@pytest.mark.parametrize(
+    "options", [{"transform": AUGMENT}, {"transform": [RandomCrop(20, 9), RandomFlip()]}, {"pad_multiple": 8}]
+)
+def test_tiny_images_are_transformed_together_as_they_are_singly(tmp_path, options):
+    samples = [{"image": photo(18, 21, seed=i), "mask": regions(18, 21, seed=i)} for i in range(9)]
+    ds = written(tmp_path, {"image": Image(), "mask": Mask(ignore=255)}, samples)
+    together = Loader(ds, 5, tail="pad", **options)
+    singly = Loader(ds, 5, tail="pad", map=lambda sample, rng: sample, **options)
+    for _ in range(3):  # From the second epoch on they come from memory.
+        for got, expected in zip(together, singly, strict=True):
+            assert np.array_equal(got["image"], expected["image"])
+            assert np.array_equal(got["mask"], expected["mask"])
+            got["image"][...] = 0
+
+
+def test_keys_of_a_large_batch_may_hold_anything(tmp_path):
+    for name, keys in {"plain": [f"é{i}" for i in range(70)], "zero": [f"a\0{i}" for i in range(70)]}.items():
+        ds = written(tmp_path / name, {"n": int}, [{"key": key, "n": 0} for key in keys])
+        assert Loader(ds, 70).load(0, 0)["key"] == keys

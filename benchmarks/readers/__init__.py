@@ -39,6 +39,7 @@ READERS = {
             "autotuned": Setting(partial(tfrecord.by_sample, autotune=True)),
             "a call per core": Setting(partial(tfrecord.by_sample, autotune=False)),
             "parsed by the batch": Setting(tfrecord.by_batch, lambda job: job.raw and not job.crop),
+            "cached, by the batch": Setting(partial(tfrecord.by_batch, cache=True), lambda job: job.batch_size > 100),
         },
     ),
     "Grain": Reader(

@@ -38,22 +38,22 @@ def by_sample(folder: Path, job: Job, autotune: bool) -> Iterator[Iterator[Batch
 
 
 @contextmanager
-def by_batch(folder: Path, job: Job) -> Iterator[Iterator[Batch]]:
+def by_batch(folder: Path, job: Job, cache: bool = False) -> Iterator[Iterator[Batch]]:
     import tensorflow as tf
 
     def parse(examples: Any) -> Batch:
         batch = tf.io.parse_example(examples, _features(tf, job))
         return batch | {name: _raw(tf, batch[name], (-1, *shape)) for name, shape in job.raw_shapes.items()}
 
-    data = _examples(tf, folder, job).batch(job.batch_size, drop_remainder=True)
+    data = _examples(tf, folder, job, cache).batch(job.batch_size, drop_remainder=True)
     yield iter(data.map(parse, tf.data.AUTOTUNE, deterministic=False).prefetch(tf.data.AUTOTUNE))
 
 
-def _examples(tf: Any, folder: Path, job: Job) -> Any:
+def _examples(tf: Any, folder: Path, job: Job, cache: bool = False) -> Any:
     # For tiny records, handing each from a reading thread costs more than reading it.
     readers = CORES if job.batch_size < 100 else None
     data = tf.data.TFRecordDataset(list(map(str, files(folder))), num_parallel_reads=readers)
-    return data.repeat().shuffle(job.shuffle_buffer)
+    return (data.cache() if cache else data).repeat().shuffle(job.shuffle_buffer)
 
 
 def _features(tf: Any, job: Job) -> dict[str, Any]:

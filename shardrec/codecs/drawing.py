@@ -45,6 +45,11 @@ def draw(
         resample.nearest(source, *lines, out)
 
 
+def draw_each(sources: np.ndarray, axes: np.ndarray, out: np.ndarray, *, smooth: bool) -> None:
+    """`draw` for a stack of images. `axes` is (N, 2, 7): each window's fields from `start` on."""
+    loops("resample").draw_each(sources, axes, smooth, 0.0 if out.dtype.kind == "f" else 0.5, out)
+
+
 def is_crop(window: Window) -> bool:
     y, x = window
     return y.step == x.step == 1 and not (y.origin % 1 or x.origin % 1)

@@ -103,3 +103,19 @@ def _taps(axis: Line) -> tuple[np.ndarray, np.ndarray]:
         for tap in range(count):
             weights[i, tap] /= total
     return firsts, weights
+
+
+@compiled
+def draw_each(sources: np.ndarray, axes: np.ndarray, smooth: bool, rounding: float, out: np.ndarray) -> None:
+    """Many small images of one shape. `axes` is (N, 2, 7)."""
+    for i in range(len(sources)):
+        y, x = _line(axes[i, 0]), _line(axes[i, 1])
+        if smooth and (abs(y[5]) != 1 or abs(x[5]) != 1 or y[4] % 1 or x[4] % 1):
+            bilinear(sources[i], y, x, rounding, out[i])
+        else:
+            nearest(sources[i], y, x, out[i])
+
+
+@compiled
+def _line(axis: np.ndarray) -> Line:
+    return axis[0], axis[1], axis[2], axis[3], axis[4], axis[5], axis[6]

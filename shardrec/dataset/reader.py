@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from shardrec.codecs import coding
-from shardrec.errors import DamageError, MissingFileError, ShardrecError
+from shardrec.codecs.tiles import TINY
+from shardrec.dataset.tiny import TinyImages
+from shardrec.errors import ShardrecError
 from shardrec.fields import Boxes, Raster, Schema
 from shardrec.format.table import Encoding
 from shardrec.index.catalog import Catalog
@@ -28,6 +30,7 @@ class Reader:
         self.fills = {name: field.padding for name, field in schema.items()} | dict(fills or {})
         self.codings = {name: coding(field) for name, field in schema.items()}
         self.rasters = [name for name, field in schema.items() if isinstance(field, Raster)]
+        self._tiny = {name: TinyImages(catalog, name, self.codings[name]) for name in self.rasters}
         self._in_shard = {name for name, field in catalog.schema.items() if field.in_shard}
 
     def stored(self, name: str, row: int) -> Any:
@@ -76,7 +79,7 @@ class Reader:
                 column = self.catalog.items(name)
                 if len(column.items) == len(column):
                     stacks[name] = column.items[rows]
-            elif pixels and name in self.rasters and (stack := self._stack_pixels(name, rows)) is not None:
+            elif pixels and name in self.rasters and (stack := self._tiny[name].stack(rows)) is not None:
                 stacks[name] = stack
         return stacks
 
@@ -89,10 +92,20 @@ class Reader:
         names = "key", *self.schema
         return [dict(zip(names, values)) for values in zip(self.catalog.items("key").texts(rows), *columns)]
 
+    def is_light(self) -> bool:
+        """Whether `stacks` is likely to do all the work, which then holds the GIL too much to share among threads."""
+        for name, field in self.schema.items():
+            if name in self.rasters:
+                if self.catalog.shapes(name, slice(1024)).prod(axis=1).max(initial=0) > TINY:
+                    return False
+            elif field.in_shard or field.per_object:
+                return False
+        return not self.catalog.in_flight
+
     def threads(self) -> int:
         """All cores or, where reads wait on a network, as many reads as are worth having in flight."""
         if not (self.catalog.in_flight and self.catalog.rows):
-            return cores()
+            return 1 if self.is_light() else cores()
         size = sum(self.catalog.cells(name)["size"][:1024].mean() for name in self.rasters)
         return max(cores(), min(self.catalog.in_flight, int(_BYTES_IN_FLIGHT / (size + 1))))
 
@@ -104,13 +117,6 @@ class Reader:
             values += window_pixels * shapes[:, 2].mean() if window_pixels else shapes.prod(axis=1).mean()
         # Where reads wait on a network, the more that wait at once the better.
         return 1 if self.catalog.in_flight and values > 1e4 else max(int(_TASK_VALUES / values), 1)
-
-    def _stack_pixels(self, name: str, rows: np.ndarray) -> np.ndarray | None:
-        try:
-            cells = self.catalog.cells(name)[rows]
-            return self.codings[name].stack(cells, lambda: b"".join(self.catalog.read_values(name, rows)))
-        except (DamageError, MissingFileError):
-            return None  # Reading sample by sample will say which one it is.
 
     def _survivors(self, name: str, row: int, window: Window, known: dict[str, Any]) -> np.ndarray | None:
         """Which of a field's objects are left in the window, or None if it has no boxes to say."""

@@ -93,6 +93,17 @@ class Ragged(Sequence[Any]):
         return np.repeat(np.arange(len(self)), np.maximum(self.counts, 0))
 
     def texts(self, rows: np.ndarray) -> list[str]:
+        if len(rows) >= 64 and len(
+            self.items
+        ):  # Decoding once and splitting is quicker, unless a text holds the separator.
+            counts = self.counts[rows] + 1
+            ends = np.cumsum(counts)
+            joined = self.items.take(
+                np.repeat(self.starts[rows] - ends + counts, counts) + np.arange(ends[-1]), mode="clip"
+            )
+            joined[ends - 1] = 0
+            if len(texts := str(joined.data[:-1], "utf-8", "replace").split("\0")) == len(rows):
+                return texts
         data, spans = self.items.data, zip(self.starts[rows].tolist(), self.starts[rows + 1].tolist())
         return [str(data[start:end], "utf-8", "replace") for start, end in spans]
 

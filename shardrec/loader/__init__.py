@@ -20,7 +20,7 @@ from shardrec.loader.progress import Progress
 from shardrec.loader.recipe import Recipe
 from shardrec.loader.user_map import Function
 from shardrec.plan import Plan, Step
-from shardrec.threads import ahead
+from shardrec.threads import ahead, cores
 from shardrec.transforms import Transform
 
 
@@ -63,7 +63,9 @@ class Loader:
         self._check_options()
         self.rank, self.world_size = ranks.resolve(self.rank, self.world_size)
         self.recipe = self._recipe()
-        self.threads = self.threads or self.recipe.reader.threads()
+        # Tiny images take less time than handing them to a thread would.
+        self._inline = not (self.threads or self.map) and self.recipe.reader.is_light()
+        self.threads = self.threads or max(self.recipe.reader.threads(), cores() if self.map else 1)
         self.plan = self._plan(self.world_size)
         left_over = (self.epoch_size or len(self.dataset)) % (self.batch_size * self.world_size)
         filler = left_over > 0 and (self.tail == "pad" or (self.tail == "short" and left_over < self.world_size))
@@ -84,7 +86,8 @@ class Loader:
     def __iter__(self) -> Iterator[Any]:
         epoch, steps = self._progress.remaining()
         batches = (self._batch(epoch, self.plan.step(epoch, step, self.rank or 0)) for step in steps)
-        with closing(self._run(batches, self.threads or 1)) as results:
+        made = (self._make(batch) for batch in batches) if self._inline else self._run(batches, self.threads or 1)
+        with closing(made) as results:
             for result, _ in zip(results, self._progress.deliver(epoch, steps)):
                 yield result
 

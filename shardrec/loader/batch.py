@@ -2,12 +2,13 @@
 
 import copy
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from shardrec import draws
+from shardrec.codecs.drawing import draw_each
 from shardrec.errors import DamageError, MissingFileError, ShardrecError, UsageError, located
 from shardrec.fields import Image, Schema
 from shardrec.geometry import Geometry
@@ -17,6 +18,7 @@ from shardrec.loader.user_map import filler_like, mapped
 from shardrec.memory import allocate
 from shardrec.plan import Step
 from shardrec.transforms import compose
+from shardrec.window import Window
 
 _MAP_STREAM, _FIRST_TRANSFORM_STREAM = 16, 17
 
@@ -41,14 +43,13 @@ class Assembly:
         self._keys = catalog.items("key").texts(self._rows)
         self._sizes = catalog.sizes(self._rows)
         self._geometry = self._draw() if recipe.transforms else None
-        self._windows = self._geometry.windows() if self._geometry else [None] * count
+        self._windows: Sequence[Window | None] = [None] * count
         self._samples: list[dict[str, Any]] = [{}] * count
         self._stacks: dict[str, np.ndarray] = {}  # Read for all rows at once.
         self._canvases: dict[str, np.ndarray] = {}  # Decoded in place.
         self._shapes: dict[str, np.ndarray] = {}
 
-        pixels = int(self._geometry.size[0].prod()) if self._geometry else None
-        pieces = -(-count // self._reader.task_size(self._rows, pixels))
+        pieces = -(-count // recipe.task_size)
         self.pieces = [range(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)]
         self._finished = itertools.count(1)
         self.damaged: dict[str, ShardrecError] = {}
@@ -76,16 +77,37 @@ class Assembly:
     def _lay_out(self) -> None:
         """Where the final shapes are known beforehand, spare the copy from samples into a batch."""
         recipe, reader = self._recipe, self._reader
-        if recipe.map or not recipe.padding:
-            return
-        as_stored = not recipe.transforms and recipe.padding.to is None and recipe.padding.multiple == 1
-        self._stacks = reader.stacks(self._rows, pixels=as_stored and len(self.pieces) == 1)
-        for name in reader.rasters:
-            if name not in self._stacks:
-                shapes = self._shapes[name] = self._planned_shapes(name)
-                with located(field=name):
-                    shape = recipe.padding_of(name).shape(reader.schema[name], shapes.max(axis=0).tolist())
-                self._canvases[name] = allocate((len(shapes), *shape), reader.schema[name].dtype)
+        if recipe.padding and not recipe.map:
+            self._stacks = reader.stacks(self._rows, pixels=len(self.pieces) == 1)
+            for name in reader.rasters:
+                if name not in self._stacks:
+                    self._canvases[name] = self._canvas(name)
+                elif recipe.transforms or recipe.padding_of(name).enlarges:
+                    self._stacks[name] = self._redrawn(name, self._stacks[name])
+        if self._geometry and len(self._stacks) < len(reader.schema):
+            self._windows = self._geometry.windows()
+
+    def _canvas(self, name: str) -> np.ndarray:
+        field, shapes = self._reader.schema[name], self._planned_shapes(name)
+        self._shapes[name] = shapes
+        with located(field=name):
+            shape = self._recipe.padding_of(name).shape(field, shapes.max(axis=0).tolist())
+        return allocate((len(shapes), *shape), field.dtype)
+
+    def _redrawn(self, name: str, images: np.ndarray) -> np.ndarray:
+        """A stack of tiny images, transformed and padded all at once."""
+        out, planar = self._canvas(name), images.ndim == 3
+        geometry = (
+            self._geometry if self._geometry and self._recipe.moves(name) else Geometry.whole(self._shapes[name][:, :2])
+        )
+        with located(field=name):
+            if (geometry.high > images.shape[1:3]).any():
+                raise DamageError("the values do not have their images' shape.")
+            if (geometry.stop - geometry.start != out.shape[1:3]).any():
+                out[...] = fill_for(out[0], self._reader.fills, name)
+        views = [array[..., None] if planar else array for array in (images, out)]
+        draw_each(views[0], geometry.axes(), views[1], smooth=not planar)
+        return out
 
     def _size(self, name: str) -> np.ndarray:
         """(N, 2): how large the samples are, as this field sees them."""
@@ -156,7 +178,7 @@ class Assembly:
             with located(field=name):
                 batch[name], shapes, present = self._column(name, filler)
             if shapes is not None:
-                batch[f"{name}_shape"] = shapes * present[:, None]
+                batch[f"{name}_shape"] = shapes if present.all() else shapes * present[:, None]
             if name in self._reader.schema and self._reader.schema[name].optional:
                 batch[f"{name}_present"] = present
         for place in filler:
@@ -175,6 +197,8 @@ class Assembly:
             values = self._stacks[name]
             if filler:
                 values[filler] = fill_for(values[0], fills, name)
+            if name in self._shapes:
+                return values, self._unpadded(name, self._shapes[name]), self._valid.copy()
             shapes = np.repeat([values.shape[1:]], len(values), axis=0) if name in self._reader.rasters else None
             return values, shapes, self._valid.copy()
         listed: Any = [sample[name] for sample in self._samples]
@@ -189,8 +213,12 @@ class Assembly:
         ):
             return stack(arrays, arrays[0].shape, fills, name), None, present
         if recipe.padding:
-            fixed = recipe.padding.to or recipe.padding.multiple > 1
-            if fixed and recipe.map and isinstance(field, Image) and shapes[0, 0] <= 4 < shapes[0, -1]:
+            if (
+                recipe.padding.enlarges
+                and recipe.map
+                and isinstance(field, Image)
+                and shapes[0, 0] <= 4 < shapes[0, -1]
+            ):
                 raise UsageError("pad_to and pad_multiple need (height, width, channels), which map= has transposed.")
             listed = stack(arrays, recipe.padding_of(name).shape(field, self._largest(name, shapes)), fills, name)
         return listed, self._unpadded(name, shapes), present

@@ -30,6 +30,11 @@ class Padding:
             objects=None if self.objects is None else whole("max_objects", self.objects, 1),
         )
 
+    @property
+    def enlarges(self) -> bool:
+        """Whether images can be padded further than the largest of a batch."""
+        return self.to is not None or self.multiple > 1
+
     def shape(self, field: Field | None, largest: Sequence[int | None]) -> tuple[Any, ...]:
         """The shape of each value in a batch. A side that is None stays so, unless an option fixes it."""
         shape = list(largest)

@@ -1,5 +1,6 @@
 """How a loader makes its batches, checked against the index when the loader is built."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ from shardrec.fields.base import needs_fill
 from shardrec.loader.collate import Padding, fill_for
 from shardrec.loader.forecast import Forecast
 from shardrec.loader.user_map import Function
-from shardrec.transforms import Transform
+from shardrec.transforms import Transform, compose
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,15 @@ class Recipe:
     padding: Padding | None  # None for lists.
     seed: int
     tolerant: bool  # Whether a damaged sample becomes filler.
+    task_size: int = dataclasses.field(init=False)  # How many samples one thread takes at a time.
+
+    def __post_init__(self) -> None:
+        rows, pixels = self.dataset.selection.take(slice(64)).array(), None
+        if self.transforms and len(rows):
+            draws = np.full((len(rows), sum(transform.draws for transform in self.transforms)), 0.5)
+            sizes = np.maximum(self.dataset.catalog.sizes(rows), 1)
+            pixels = int(compose(self.transforms, sizes, draws).size.prod(axis=1).mean())
+        vars(self)["task_size"] = self.reader.task_size(rows, pixels) if len(rows) else 1
 
     def padding_of(self, name: str) -> Padding:
         """Fields left at full size are padded only as far as the batch needs."""

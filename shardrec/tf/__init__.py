@@ -121,16 +121,22 @@ def _batches(loader: Loader, ranks: Sequence[int], repeat: bool, start_step: int
     calls = min(loader.threads or 1, cores(), _MOST_BATCHES)
     threads = -(-(loader.threads or 1) // calls)
 
-    def load(number: np.ndarray) -> list[np.ndarray]:
-        guard_this_thread()
-        epoch, place = divmod(int(number), count)
+    together = _batches_per_call(loader, specs)
+
+    def load(number: int) -> list[np.ndarray]:
+        epoch, place = divmod(number, count)
         batch = loader.load(epoch, place // len(ranks), ranks[place % len(ranks)], threads)
         return [_tensor_ready(batch, name, spec, isinstance(schema.get(name), Json)) for name, spec in specs.items()]
 
+    def call(numbers: np.ndarray) -> list[np.ndarray]:
+        guard_this_thread()
+        return list(map(np.stack, zip(*map(load, numbers.tolist())))) if together else load(int(numbers))
+
     @tf.autograph.experimental.do_not_convert
-    def element(number: Any) -> dict[str, Any]:
-        values = tf.numpy_function(load, [number], [spec.dtype for spec in specs.values()], stateful=False)
-        return {name: tf.ensure_shape(value, spec.shape) for (name, spec), value in zip(specs.items(), values)}
+    def element(numbers: Any) -> dict[str, Any]:
+        values = tf.numpy_function(call, [numbers], [spec.dtype for spec in specs.values()], stateful=False)
+        shapes = [numbers.shape + spec.shape for spec in specs.values()]
+        return dict(zip(specs, map(tf.ensure_shape, values, shapes)))
 
     @tf.autograph.experimental.do_not_convert
     def fresh_epoch(_: Any) -> Any:
@@ -140,12 +146,22 @@ def _batches(loader: Loader, ranks: Sequence[int], repeat: bool, start_step: int
     if repeat:
         numbers = tf.data.Dataset.counter(start_step * len(ranks))
     else:
-        numbers = tf.data.Dataset.range(1).flat_map(fresh_epoch).apply(tf.data.experimental.assert_cardinality(count))
-    data = numbers.map(element, num_parallel_calls=calls, deterministic=True).prefetch(loader.prefetch)
+        numbers = tf.data.Dataset.range(1).flat_map(fresh_epoch)
+    data = (numbers.batch(together) if together else numbers).map(element, calls, deterministic=True)
+    data = data.prefetch(loader.prefetch).unbatch() if together else data.prefetch(loader.prefetch)
+    data = data.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY if repeat else count))
     settings = tf.data.Options()
     if loader.world_size != 1:
         settings.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     return data.with_options(settings)
+
+
+def _batches_per_call(loader: Loader, specs: Mapping[str, Any]) -> int:
+    """How many batches of tiny images to stack for one crossing into TensorFlow, or 0 to send each as it is."""
+    if loader.map or not loader.recipe.reader.is_light() or not all(s.shape.is_fully_defined() for s in specs.values()):
+        return 0
+    together = min(_BYTES_PER_CALL // sum(spec.shape.num_elements() for spec in specs.values()), 32)
+    return together if together > 1 else 0
 
 
 def _signature(loader: Loader) -> dict[str, Any]:
@@ -170,6 +186,8 @@ def _signature(loader: Loader) -> dict[str, Any]:
 
 def _tensor_ready(batch: Mapping[str, Any], name: str, spec: Any, as_json: bool) -> np.ndarray:
     values = batch[name]
+    if name == "key":
+        return np.array(values, object)
     if not isinstance(values, list):
         with located(field=name):  # Only `map` can change a type between batches.
             return values if values.dtype == spec.dtype.as_numpy_dtype else cast(values, spec.dtype.name)

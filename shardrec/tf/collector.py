@@ -7,6 +7,8 @@ every iterator is held for the length of a collection, and a later one on anothe
 
 import _thread
 import gc
+import operator
+import threading
 from typing import Any
 
 from shardrec.stopping import is_worker
@@ -17,8 +19,6 @@ _held: list[Any] = []
 
 def guard_this_thread() -> None:
     """For each thread that tf.data calls into Python on."""
-    if not _serving:
-        gc.callbacks.append(_hold_iterators)
     _serving.add(_thread.get_ident())
 
 
@@ -34,3 +34,17 @@ def _hold_iterators(phase: str, info: dict[str, int]) -> None:
         # Ours may have become the last reference, so it too is dropped elsewhere. `threading` would take locks.
         release, _held = _held.clear, []
         _thread.start_new_thread(release, ())
+
+
+class _Callback(threading.local):
+    """Calls this thread's `function` without running Python code of its own."""
+
+    function: Any = staticmethod(_hold_iterators)
+    __call__ = property(operator.attrgetter("function"))
+
+
+_callback: Any = _Callback()
+_callback.function = (
+    operator.is_
+)  # On the importing thread it does nothing, in C: a Ctrl-C inside Python would be lost.
+gc.callbacks.append(_callback)
