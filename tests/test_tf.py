@@ -345,9 +345,9 @@ for batch in data:
     break
 assert_stopped()
 try:
-    for step, batch in enumerate(data):
-        if step == 0:
-            print("ready", flush=True)
+    for batch in data:
+        print("ready", flush=True)
+        time.sleep(600)  # A training step. TensorFlow itself can lose a signal that arrives inside next().
 except KeyboardInterrupt:
     print("interrupted")
 assert_stopped()
