@@ -16,7 +16,7 @@ from benchmarks.workspace import stored_bytes, warm
 
 Batch: TypeAlias = Mapping[str, Any]
 # Mean differences in levels. JPEG decoders round differently, and a reduced-scale decode is another low-pass filter.
-_JPEG_TOLERANCE, _RESAMPLING_TOLERANCE = 1.5, 3.0
+_JPEG_TOLERANCE, _RESAMPLING_TOLERANCE = 2.5, 3.0
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,19 @@ _ALIGNMENT = 64  # TensorFlow adopts an array aligned like this instead of copyi
 _RECYCLED = range(128 << 10, 256 << 20)
 _KEPT_SCRATCH = 16 << 20
 
-_scratch = threading.local()
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.kept: dict[str, Any] = {}
+
+
+this_thread = _Thread()
+_foreign_threads: dict[int, dict[str, Any]] = {}
+
+
+def adopt_thread() -> None:
+    """Python forgets a foreign thread's locals after each call into it. This brings back what it `kept`."""
+    this_thread.kept = _foreign_threads.setdefault(threading.get_ident(), {})
 
 
 class _Ticket(weakref.ref[Any]):
@@ -61,9 +73,9 @@ def _recycled(size: int) -> np.ndarray:
 
 def scratch(purpose: str, size: int) -> np.ndarray:
     """Bytes that are this thread's until it next asks with the same purpose. Reuse spares the page faults."""
-    kept = _scratch.__dict__.get(purpose)
+    kept = this_thread.kept.get(purpose)
     if kept is None or len(kept) < size:
         kept = allocate((size + size // 4 if size < _KEPT_SCRATCH else size,))
         if size < _KEPT_SCRATCH:
-            _scratch.__dict__[purpose] = kept
+            this_thread.kept[purpose] = kept
     return kept[:size]

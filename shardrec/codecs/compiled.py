@@ -25,5 +25,5 @@ def compiled(function: Callable[..., Any]) -> Any:
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """For the inner parts of a `compiled` function."""
-    return numba.njit(forceinline=True, error_model="numpy")(function)
+    """For the inner parts of a `compiled` function. They allocate nothing, so they need not count references."""
+    return numba.njit(forceinline=True, _nrt=False, error_model="numpy")(function)

@@ -1,12 +1,13 @@
 """What images and masks share: choosing between a file and tiles, and reading either through a window."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from shardrec import imagefiles
-from shardrec.codecs import tiles
+from shardrec.codecs import jpeg, tiles
 from shardrec.codecs.drawing import draw, is_crop, pad
 from shardrec.codecs.picture import Picture
 from shardrec.errors import DamageError, InputError, located
@@ -75,49 +76,37 @@ class RasterCoding(Coding):
         top, bottom, left, right = region = (*window.y.needed(), *window.x.needed())
         if is_crop(window) and blob.cell.channels == out.shape[2]:
             return tiles.decode(blob, region, out, (window.y.start, window.x.start))
-        source = self._scratch(bottom - top, right - left, blob.cell.channels)
+        shape = bottom - top, right - left, blob.cell.channels
+        source = scratch("pixels", math.prod(shape) * self.dtype.itemsize).view(self.dtype).reshape(shape)
         tiles.decode(blob, region, source, (0, 0))
         draw(self.convert(source), window, out, smooth=not self.ids, corner=(top, left))
 
     def _from_file(self, blob: Any, window: Window, out: np.ndarray) -> None:
-        cell, data, reduce = blob.cell, blob.read(), 1
-        height, width = (cell.width, cell.height) if cell.orientation > 4 else (cell.height, cell.width)
+        cell, data, corner, reduce = blob.cell, blob.read(), (0, 0), 1
         try:
-            if cell.encoding == Encoding.JPEG and self.dtype == np.uint8 and cell.channels in (1, 3):
-                reduce, channels = _reduction(cell, window), 3 if out.shape[2] == 3 else cell.channels
-                shape = -(-height // reduce), -(-width // reduce), channels
-                direct = cell.orientation == 1 and _is_whole(window, cell) and out.shape[1:] == shape[1:]
-                pixels = imagefiles.decode_turbo(
-                    data, channels, reduce, out[:height] if direct else self._scratch(*shape)
-                )
-                if direct and pixels.shape == shape:
-                    return
+            if cell.encoding != Encoding.JPEG or self.dtype != np.uint8 or cell.channels not in (1, 3):
+                pixels = imagefiles.upright(imagefiles.decode(data, ids=self.ids).pixels, cell.orientation)
+                if pixels.shape != cell[3:6] or pixels.dtype != self.dtype:
+                    raise DamageError(f"the file holds {pixels.dtype} of shape {pixels.shape}, against the index.")
+            elif jpeg.decode_whole(data, cell, window, out):
+                return
             else:
-                pixels, shape = imagefiles.decode(data, ids=self.ids).pixels, (height, width, cell.channels)
+                pixels, corner, reduce = jpeg.decode_part(data, cell, window, 3 if out.shape[2] == 3 else cell.channels)
+                pixels = imagefiles.upright(pixels, cell.orientation)
         except InputError as error:
             raise DamageError(error.cause) from None
-        if pixels.shape != shape or pixels.dtype != self.dtype:
-            raise DamageError(
-                f"the file holds {pixels.dtype} of shape {pixels.shape}, which is not what the index says."
-            )
-        draw(
-            self.convert(imagefiles.upright(pixels, cell.orientation)), window, out, smooth=not self.ids, reduce=reduce
-        )
+        draw(self.convert(pixels), window, out, smooth=not self.ids, corner=corner, reduce=reduce)
 
     def convert(self, pixels: np.ndarray) -> np.ndarray:
         """Stored pixels with the channels that reading gives."""
         return pixels
-
-    def _scratch(self, height: int, width: int, channels: int) -> np.ndarray:
-        size = height * width * channels * self.dtype.itemsize
-        return scratch("pixels", size).view(self.dtype).reshape(height, width, channels)
 
     def stack(self, cells: np.ndarray, read: Any) -> np.ndarray | None:
         """Tiny images of one shape, all decoded in one call from the bytes that `read()` gives; None for others."""
         cell = Cell(*cells[0].item())
         shape = cell.height, cell.width, cell.channels
         one_tile = cell.tile_height >= cell.height > 0 and cell.tile_width >= cell.width > 0
-        if not (one_tile and tiles.is_plain(cell) and 0 < np.prod(shape) * self.dtype.itemsize <= tiles.TINY):
+        if not (one_tile and tiles.is_plain(cell) and 0 < math.prod(shape) * self.dtype.itemsize <= tiles.TINY):
             return None
         layouts = cells.view("<u8").reshape(len(cells), -1)[:, 2:]  # All of a cell that follows its CRC.
         if (layouts != layouts[0]).any() or cell.channels != (1 if self.ids else self.channels(cell.channels)):
@@ -137,24 +126,3 @@ class RasterCoding(Coding):
                 return data
         pixels = self.decode(blob, None)
         return imagefiles.encode(pixels[:, :, None] if self.ids else pixels)
-
-
-def _is_whole(window: Window, cell: Cell) -> bool:
-    y, x = window
-    return y.step == x.step == 1 and (y.start, y.stop, y.origin, x.start, x.stop, x.origin) == (
-        0,
-        cell.height,
-        0,
-        0,
-        cell.width,
-        0,
-    )
-
-
-def _reduction(cell: Cell, window: Window) -> int:
-    """How many times smaller a JPEG can be decoded and still have more pixels than the output."""
-    step = min(abs(window.y.step), abs(window.x.step))
-    reduce = 8 if step >= 8 else 4 if step >= 4 else 2 if step >= 2 else 1
-    # A partial block at the far edge would shift a turned image.
-    uneven = cell.orientation != 1 and (cell.height % reduce or cell.width % reduce)
-    return 1 if uneven or min(cell.height, cell.width) < 16 else reduce

@@ -3,14 +3,13 @@
 Its classes take the GIL again after every frame, of which a crop has dozens, and cannot switch match finding off.
 """
 
-import threading
 from typing import Any
 
 import numpy as np
 from zstandard.backend_cffi import ffi, lib
 
 from shardrec.errors import DamageError, ShardrecError
-from shardrec.memory import allocate, scratch
+from shardrec.memory import allocate, scratch, this_thread
 
 _BEST_RATIO = 2**15  # A zstd block is at least 4 bytes, and holds at most 128 KiB.
 _EFFORTS = {
@@ -27,30 +26,25 @@ _EFFORTS = {
 }
 
 
-class _Contexts(threading.local):
-    """A context that two threads share returns wrong bytes."""
-
-    def __init__(self) -> None:
-        self.decompressor = ffi.gc(lib.ZSTD_createDCtx(), lib.ZSTD_freeDCtx)
-        self.compressors: dict[str, Any] = {}
-
-    def compressor(self, effort: str) -> Any:
-        if effort not in self.compressors:
-            self.compressors[effort] = ffi.gc(lib.ZSTD_createCCtx(), lib.ZSTD_freeCCtx)
-            for parameter, value in _EFFORTS[effort].items():
-                lib.ZSTD_CCtx_setParameter(self.compressors[effort], parameter, value)
-        return self.compressors[effort]
+def _compressor(effort: str) -> Any:
+    """Each thread has its own contexts: one that is shared returns wrong bytes."""
+    kept = this_thread.kept
+    if effort not in kept:
+        kept[effort] = ffi.gc(lib.ZSTD_createCCtx(), lib.ZSTD_freeCCtx)
+        for parameter, value in _EFFORTS[effort].items():
+            lib.ZSTD_CCtx_setParameter(kept[effort], parameter, value)
+    return kept[effort]
 
 
-_contexts = _Contexts()
+def _decompressor() -> Any:
+    kept = this_thread.kept
+    return kept.get("decompressor") or kept.setdefault("decompressor", ffi.gc(lib.ZSTD_createDCtx(), lib.ZSTD_freeDCtx))
 
 
 def deflate(data: np.ndarray, effort: str = "fast") -> bytes:
     """A contiguous array as one frame."""
     out = scratch("frame", data.nbytes + (data.nbytes >> 8) + 128)  # ZSTD_compressBound is no more than this.
-    size = lib.ZSTD_compress2(
-        _contexts.compressor(effort), ffi.from_buffer(out), len(out), ffi.from_buffer(data), data.nbytes
-    )
+    size = lib.ZSTD_compress2(_compressor(effort), ffi.from_buffer(out), len(out), ffi.from_buffer(data), data.nbytes)
     if size > len(out):
         raise ShardrecError(f"zstd failed: {_cause(size)}.")
     return out[:size].tobytes()
@@ -59,7 +53,7 @@ def deflate(data: np.ndarray, effort: str = "fast") -> bytes:
 def inflate_into(frames: Any, out: np.ndarray) -> None:
     """Decompress a run of frames that fill the contiguous `out` exactly."""
     source = ffi.from_buffer(frames)
-    size = lib.ZSTD_decompressDCtx(_contexts.decompressor, ffi.from_buffer(out), out.nbytes, source, len(source))
+    size = lib.ZSTD_decompressDCtx(_decompressor(), ffi.from_buffer(out), out.nbytes, source, len(source))
     if size != out.nbytes:
         raise DamageError(f"compressed data is invalid: {_cause(size)}.")
 

@@ -14,6 +14,7 @@ from shardrec.errors import UsageError, located, require
 from shardrec.fields import Bytes, Json
 from shardrec.fields.base import cast
 from shardrec.loader import Loader
+from shardrec.memory import adopt_thread
 from shardrec.tf.collector import guard_this_thread
 from shardrec.tf.roles import Names, Roles
 from shardrec.threads import cores
@@ -90,9 +91,9 @@ def _samples(loader: Loader, repeat: bool, start_step: int) -> Any:
     grouped = replace(loader, batch_size=_samples_per_call(loader))
     epoch, place = divmod(start_step, len(loader) or 1)
     step, skipped = divmod(place, grouped.batch_size)
+    if grouped.batch_size == 1:
+        return _batches(loader, [loader.rank or 0], repeat, start_step, single=True)
     data = _batches(grouped, [loader.rank or 0], repeat, epoch * len(grouped) + step)
-    if grouped.batch_size == 1:  # `unbatch` would copy.
-        return data.map(lambda batch: {name: tf.squeeze(values, 0) for name, values in batch.items()})
     count = tf.data.INFINITE_CARDINALITY if repeat else len(loader)
     return data.unbatch().skip(skipped).apply(tf.data.experimental.assert_cardinality(count))
 
@@ -110,7 +111,7 @@ def _samples_per_call(loader: Loader) -> int:
     return min(max(_BYTES_PER_CALL // max(size, 1), 1), 256)
 
 
-def _batches(loader: Loader, ranks: Sequence[int], repeat: bool, start_step: int) -> Any:
+def _batches(loader: Loader, ranks: Sequence[int], repeat: bool, start_step: int, single: bool = False) -> Any:
     """Each step gives one element for each of `ranks`. tf.data's own threads do the work, so none is ours to end."""
     if loader.collate != "pad":
         raise UsageError("tf.data needs collate='pad'.", hint="For samples at their own shapes, give no batch_size.")
@@ -120,8 +121,7 @@ def _batches(loader: Loader, ranks: Sequence[int], repeat: bool, start_step: int
     count = len(loader) * len(ranks)
     calls = min(loader.threads or 1, cores(), _MOST_BATCHES)
     threads = -(-(loader.threads or 1) // calls)
-
-    together = _batches_per_call(loader, specs)
+    together = 0 if single else _batches_per_call(loader, specs)
 
     def load(number: int) -> list[np.ndarray]:
         epoch, place = divmod(number, count)
@@ -130,12 +130,15 @@ def _batches(loader: Loader, ranks: Sequence[int], repeat: bool, start_step: int
 
     def call(numbers: np.ndarray) -> list[np.ndarray]:
         guard_this_thread()
-        return list(map(np.stack, zip(*map(load, numbers.tolist())))) if together else load(int(numbers))
+        adopt_thread()
+        if together:
+            return list(map(np.stack, zip(*map(load, numbers.tolist()))))
+        return [values[0, ...] for values in load(int(numbers))] if single else load(int(numbers))
 
     @tf.autograph.experimental.do_not_convert
     def element(numbers: Any) -> dict[str, Any]:
         values = tf.numpy_function(call, [numbers], [spec.dtype for spec in specs.values()], stateful=False)
-        shapes = [numbers.shape + spec.shape for spec in specs.values()]
+        shapes = [numbers.shape + spec.shape[int(single) :] for spec in specs.values()]
         return dict(zip(specs, map(tf.ensure_shape, values, shapes)))
 
     @tf.autograph.experimental.do_not_convert
