@@ -110,6 +110,7 @@ def _checksums(job: Job, seconds: float) -> Rounds:
         inside.append(time.perf_counter() - start)
         return value
 
+    mock.patch("shardrec.dataset.tiny._MOST_KEPT", 0).start()  # Images that are kept in memory cost no checks.
     loader, epochs = shardrec.Loader(shardrec.open(ours.STORE.of(job)), **ours.options(job)), count()
     loader.load(0, 0)
     users = [m for name, m in list(sys.modules.items()) if name.startswith("shardrec") and vars(m).get("crc") is crc]

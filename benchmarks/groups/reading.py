@@ -23,7 +23,7 @@ def cases(work: Workspace, corpora: dict[str, Corpus]) -> Iterator[Case]:
     yield Case(
         "tiny/28x28",
         "28x28 grey images in shuffled batches of 256. The peers store raw pixels, which is fastest for them.",
-        contenders(digits, *OURS) + contenders(replace(digits, raw=True), *PEERS),
+        contenders(digits, *OURS, "Loader, first epoch") + contenders(replace(digits, raw=True), *PEERS),
         [Target("tf.data", ">=", 4, "TFRecord"), Target("Loader", ">=", 2, BEST_PEER)],
         baseline="TFRecord",
     )

@@ -29,6 +29,7 @@ class Reader:
 _DECODERS = "imagecodecs", "cykooz.resizer"
 READERS = {
     "Loader": Reader(ours.STORE, [], {"": Setting(ours.loader)}),
+    "Loader, first epoch": Reader(ours.STORE, [], {"": Setting(ours.first_epoch)}),
     "tf.data": Reader(ours.STORE, ["tensorflow"], {"": Setting(ours.tf_batches, lambda job: job.stacked)}),
     "tf.data-single": Reader(ours.STORE, ["tensorflow"], {"": Setting(ours.tf_samples)}),
     "torch": Reader(ours.STORE, ["torch"], {"": Setting(ours.torch_loader)}),

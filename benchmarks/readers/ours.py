@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 from itertools import repeat
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -36,6 +37,13 @@ def loader(folder: Path | str, job: Job, storage_options: Any = None, **more: An
     import shardrec
 
     with _endless(shardrec.Loader(_long(folder, storage_options), **options(job), **more)) as batches:
+        yield batches
+
+
+@contextmanager
+def first_epoch(folder: Path, job: Job) -> Iterator[Iterator[Batch]]:
+    """Tiny images as they are read before they are kept in memory, or when there are too many for that."""
+    with mock.patch("shardrec.dataset.tiny._MOST_KEPT", 0), loader(folder, job) as batches:
         yield batches
 
 

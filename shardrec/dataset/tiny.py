@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from shardrec.codecs.tiles import TINY
 from shardrec.errors import DamageError, MissingFileError
 from shardrec.index.catalog import Catalog
 
@@ -26,6 +27,8 @@ class TinyImages:
         """None if these are not tiny and alike, or one is damaged: reading them singly will say which."""
         if self._kept is not None:
             return self._kept.take(rows, axis=0)
+        if self._catalog.cells(self._name).item(rows[0])[1] > 2 * TINY:  # By its stored size, which is quick to see.
+            return None
         if (images := self._read(rows)) is not None:
             self._until_kept -= len(rows)
             if self._until_kept < 0:

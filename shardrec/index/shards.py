@@ -66,37 +66,34 @@ def suggest_repair(error: ShardrecError, store: Store) -> ShardrecError:
 class Blob:
     """One stored value. Offsets count from its start, and whatever is read is checked."""
 
-    __slots__ = "_held", "cell", "gap", "shard", "slow"
+    __slots__ = "cell", "gap", "held", "shard", "slow"
 
     def __init__(self, shard: DatasetFile, cell: Cell) -> None:
         self.shard, self.cell = shard, cell
         self.gap, self.slow = shard.store.gap, shard.store.in_flight > 0
-        self._held: Any = None
+        self.held: Any = None
 
     def read(self) -> bytes:
-        if self._held is None:
+        if self.held is None:
             self.hold()
-        return self._held
+        return self.held
 
     def hold(self, data: bytes | None = None) -> None:
         """Have the whole value at hand, so that reading its parts costs nothing more."""
-        if self._held is None:
+        if self.held is None:
             data = self.shard.read(self.cell.offset, self.cell.size) if data is None else data
             self.check(data, 0, 0, self.cell.crc)
-            self._held = data
+            self.held = data
 
     def read_part(self, start: int, stop: int) -> bytes:
         """The one unchecked read: the caller must `check` it."""
         if start < 0:
             raise DamageError("a value is too small for its shape.")
-        return self._held[start:stop] if self._held else self.shard.read(self.cell.offset + start, stop - start)
+        return self.held[start:stop] if self.held else self.shard.read(self.cell.offset + start, stop - start)
 
     def read_into(self, start: int, buffer: memoryview, crc_before: int, crc_after: int) -> None:
-        if self._held:
-            buffer[:] = memoryview(self._held)[start : start + len(buffer)]
-        else:
-            self.shard.store.read_into(self.shard.name, self.cell.offset + start, buffer)
-            self.check(buffer, start, crc_before, crc_after)
+        self.shard.store.read_into(self.shard.name, self.cell.offset + start, buffer)
+        self.check(buffer, start, crc_before, crc_after)
 
     def check(self, data: Any, start: int, crc_before: int, crc_after: int) -> None:
         if crc(data, crc_before) != crc_after:

@@ -115,7 +115,12 @@ class Assembly:
 
     def _planned_shapes(self, name: str) -> np.ndarray:
         """Of an image or a mask. One that is absent is planned as large as its sample."""
-        shapes = self._reader.catalog.shapes(name, self._rows, len(self._reader.schema[name].dims))
+        field = self._reader.schema[name]
+        if self._geometry and self._recipe.moves(name) and None not in field.dims[2:]:
+            shapes = np.empty((len(self._rows), len(field.dims)), np.int64)
+            shapes[:, :2], shapes[:, 2:] = self._geometry.size, field.dims[-1] or 0
+            return shapes
+        shapes = self._reader.catalog.shapes(name, self._rows, len(field.dims))
         if (absent := shapes[:, 0] == 0).any():
             shapes[absent, :2] = self._sizes[absent]
             shapes[absent, 2:] = self._recipe.channels(name)[0] if shapes.shape[1] == 3 else 0
