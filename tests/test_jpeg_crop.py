@@ -56,3 +56,12 @@ def test_regions_of_real_jpegs_equal_the_whole(tmp_path, samples):
         top, left = rng.integers(0, sample["image"].shape[:2] - size + 1)
         part = ds.read(sample["key"], (top, left, height, width))["image"]
         assert np.array_equal(part, sample["image"][top : top + height, left : left + width])
+
+
+@given(changes=st.lists(st.tuples(st.integers(0, 900), st.integers(0, 255)), max_size=4), length=st.integers(0, 3000))
+def test_a_broken_jpeg_is_cut_or_left_to_the_decoder(changes, length):
+    data = bytearray(as_file(picture(100, 120, 3), "JPEG", restart_marker_blocks=3))
+    for place, value in changes:
+        data[place] = value
+    part = cut(bytes(data[:length]), (100, 120), (20, 40, 20, 40))
+    assert part is None or part.corner <= (20, 20)

@@ -334,12 +334,12 @@ def test_map_cannot_relabel_filler(ds):
 
 def test_lists_from_map_get_their_fields_type_and_must_stay_in_step(ds):
     def as_lists(sample, rng):
-        return {"boxes": sample["boxes"].tolist(), "labels": np.float64(sample["labels"]).tolist()}
+        return {"boxes": sample["boxes"].tolist(), "labels": sample["labels"].astype(float).tolist()}
 
     got, expected = Loader(ds, 4, map=as_lists).load(0, 0), Loader(ds, 4).load(0, 0)
     for name in "boxes", "labels":
         np.testing.assert_array_equal(got[name], expected[name], strict=True)
-    with pytest.raises(UsageError, match=r"sample 's2', field 'labels'.*2 rows of it, and 1"):
+    with pytest.raises(UsageError, match=r"sample 's2', field 'labels'.*shape \(2,\) for it, and \(1, 4\)"):
         Loader(ds, 4, map=lambda sample, rng: sample | {"boxes": sample["boxes"][:1]}).load(0, 0)
 
 

@@ -93,4 +93,4 @@ def _header(data: bytes) -> _Header | None:
         for _ in range(down * across)
     ]
     unit = 8 * max(down for down, _ in sampling), 8 * max(across for _, across in sampling)
-    return _Header(size_at, at, end, unit, blocks, tables, interval) if blocks else None
+    return _Header(size_at, at, end, unit, blocks, tables, interval) if blocks and end < len(data) else None

@@ -28,8 +28,8 @@ def mapped(function: Function, sample: dict[str, Any], seed: np.ndarray, schema:
                 array = cast(as_array(result[name]), field.dtype)
             result[name] = array.reshape([side or 0 for side in field.dims]) if array.shape == (0,) else array
     for name, field in known.items():
-        if field.of in known and len(result[name]) != len(result[field.of]):
-            counts = f"{len(result[name])} rows of it, and {len(result[field.of])} of {field.of!r}"
+        if field.of in known and np.shape(result[name])[:1] != np.shape(result[field.of])[:1]:
+            counts = f"shape {np.shape(result[name])} for it, and {np.shape(result[field.of])} for {field.of!r}"
             raise UsageError(f"the function given as map= returned {counts}.", field=name)
     return result
 
