@@ -1,7 +1,6 @@
 """However a change is stopped, the dataset is the old one or the new one."""
 
 import errno
-import io
 import os
 import shutil
 import signal
@@ -30,11 +29,9 @@ def before_each_step(hook):
     def hooked(function):
         return lambda *arguments: (hook(), function(*arguments))[1]
 
-    class File(io.FileIO):
-        write = hooked(io.FileIO.write)
-
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(local, "open", File, raising=False)
+        patch.setattr(local, "BufferedWriter", lambda file: file)
+        patch.setattr(local._Output, "write", hooked(local._Output.write))
         patch.setattr(os, "fsync", hooked(lambda descriptor: None))
         patch.setattr(os, "replace", hooked(os.replace))
         patch.setattr(os, "unlink", hooked(os.unlink))

@@ -85,7 +85,7 @@ class Task:
         skipped, oddities = [], +self.oddities
         with (
             ShardWriter(self.store, self.origin, self.encoder.schema.layout(), self.number) as shard,
-            closing(ahead(encode_run, runs(self.items, 1 << 19, 64), threads)) as results,
+            closing(ahead(encode_run, runs(self.items, 1 << 19, 64), threads, 2 * threads + 8)) as results,
         ):
             for outcomes in results:
                 check_stop()

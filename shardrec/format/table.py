@@ -65,10 +65,10 @@ class Ragged(Sequence[Any]):
     def __init__(self, counts: np.ndarray, items: np.ndarray) -> None:
         self.counts, self.items = counts, items
         self.starts = np.zeros(len(counts) + 1, np.int64 if len(items) >= 2**31 else np.int32)
-        sizes = np.maximum(counts, 0)
+        sizes = np.maximum(counts, 0) if counts.min(initial=0) < 0 else counts
         if sizes.sum(dtype=np.int64) != len(items):
             raise DamageError("a column's counts do not add up to its items.")
-        np.cumsum(sizes, out=self.starts[1:])
+        np.cumsum(sizes, dtype=self.starts.dtype, out=self.starts[1:])
 
     def __len__(self) -> int:
         return len(self.counts)

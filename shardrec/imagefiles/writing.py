@@ -22,7 +22,7 @@ def encode(pixels: np.ndarray) -> bytes:
     check_image_shape(*pixels.shape)
     channels = pixels.shape[2]
     if channels <= 4 and pixels.dtype == np.uint8:
-        return _with_pillow(pixels, "PNG")
+        return _with_pillow(pixels, "PNG", compress_type=zlib.Z_RLE)  # Several times faster, and hardly larger.
     if channels <= 4 and pixels.dtype == np.uint16:
         return _deep_png(pixels)
     if channels == 1 and pixels.dtype in (np.int32, np.float32):
@@ -52,7 +52,7 @@ def encode_jpeg(pixels: np.ndarray, quality: int = 95) -> bytes:
     return simplejpeg.encode_jpeg(pixels, quality, colourspace, subsampling, fastdct=False)
 
 
-def _with_pillow(pixels: np.ndarray, format: str, **options: str) -> bytes:
+def _with_pillow(pixels: np.ndarray, format: str, **options: str | int) -> bytes:
     from PIL import Image
 
     file = io.BytesIO()
@@ -66,7 +66,8 @@ def _deep_png(pixels: np.ndarray) -> bytes:
     samples = pixels.astype(">u2").reshape(height, -1).view(np.uint8)
     rows = np.insert(samples, 0, _PNG_UP_FILTER, axis=1)
     rows[1:, 1:] -= samples[:-1]
-    stream = zlib.compress(rows.data)
+    compressor = zlib.compressobj(strategy=zlib.Z_RLE)
+    stream = compressor.compress(rows.data) + compressor.flush()
     colour = next(colour for colour, count in png.CHANNELS.items() if count == channels)
     chunks = [
         b"IHDR" + struct.pack(">IIBB3x", width, height, 16, colour),

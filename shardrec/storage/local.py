@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from io import BufferedWriter
 from itertools import repeat
 from typing import Any, BinaryIO
 
@@ -39,6 +40,19 @@ class _File:
         with self.seeking:
             self.raw.seek(offset)
             return self.raw.readinto(buffer) or 0
+
+
+class _Output(io.FileIO):
+    """Has the disk start on what is written, so that little is left for the sync at the end to wait for."""
+
+    _started = 0
+
+    def write(self, data: Any) -> int:
+        count, end = super().write(data), self.tell()
+        if end - self._started >= 4 << 20 and hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self.fileno(), self._started, end - self._started, os.POSIX_FADV_DONTNEED)
+            self._started = end
+        return count
 
 
 # One cache for the process, since that is what the descriptor limit applies to. It takes no lock,
@@ -127,7 +141,7 @@ class LocalStore(Store):
         with self._errors(name):
             os.makedirs(os.path.dirname(path), exist_ok=True)
             try:
-                with open(temporary, "xb") as file:
+                with BufferedWriter(_Output(temporary, "x")) as file:
                     yield file
                     file.flush()
                     os.fsync(file.fileno())
