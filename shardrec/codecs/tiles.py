@@ -135,8 +135,6 @@ def _read_table(blob: Any, count: int) -> Any:
 def _read_runs(blob: Any, table: Any, runs: list[tuple[int, int]]) -> np.ndarray:
     """The stored bytes of these ranges of tiles, end to end. Ranges that lie close together are read as one."""
     spans = [(table[2 * first], table[2 * last]) for first, last in runs]
-    if blob.held is not None:
-        return np.frombuffer(bytearray().join([blob.held[start:stop] for start, stop in spans]), np.uint8)
     reads: list[list[int]] = []  # The first and last run of each.
     size, end = 0, -1
     for i, (start, stop) in enumerate(spans):
@@ -148,6 +146,8 @@ def _read_runs(blob: Any, table: Any, runs: list[tuple[int, int]]) -> np.ndarray
             reads.append([i, i])
             size += stop - start
         end = stop
+    if blob.held is not None:
+        return np.frombuffer(bytearray().join([blob.held[start:stop] for start, stop in spans]), np.uint8)
     array = scratch("stored", size)
     buffer, filled = array.data, 0
     for first, last in reads:
