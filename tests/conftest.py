@@ -29,3 +29,18 @@ def samples():
     if "SHARDREC_SAMPLES" not in os.environ:
         pytest.skip("SHARDREC_SAMPLES is not set")
     return Path(os.environ["SHARDREC_SAMPLES"])
+
+
+@pytest.fixture(scope="module")
+def s3_server():
+    from servers import S3Server
+
+    with S3Server() as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(s3_server):
+    s3_server.reset()
+    s3_server.delay = 0
+    return s3_server

@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import PIL.Image
 import pytest
-from servers import HttpServer, S3Server, impatient
+from servers import HttpServer, impatient
 
 import shardrec
 from shardrec.transforms import RandomCrop
@@ -57,18 +57,6 @@ def folder(tmp_path_factory):
     write(path)
     assert len(list(path.glob("*.srec"))) >= 6
     return path
-
-
-@pytest.fixture(scope="module")
-def s3_server():
-    with S3Server() as server:
-        yield server
-
-
-@pytest.fixture
-def bucket(s3_server):
-    s3_server.reset()
-    return s3_server
 
 
 @pytest.fixture(params=["http", "s3"])

@@ -18,7 +18,7 @@ from pathlib import Path
 import fsspec
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
-from servers import HttpServer, S3Server, impatient
+from servers import HttpServer, impatient
 
 from shardrec.errors import DamageError, MissingExtraError, MissingFileError, StorageError, UsageError
 from shardrec.stopping import stop_when
@@ -41,19 +41,6 @@ def folder(tmp_path_factory):
     for name, data in FILES.items():
         (root / name).write_bytes(data)
     return root
-
-
-@pytest.fixture(scope="module")
-def s3_server():
-    with S3Server() as server:
-        yield server
-
-
-@pytest.fixture
-def bucket(s3_server):
-    s3_server.reset()
-    s3_server.delay = 0
-    return s3_server
 
 
 @pytest.fixture

@@ -122,11 +122,9 @@ class Reader:
         """Which of a field's objects are left in the window, or None if it has no boxes to say."""
         decider = self.schema[name].of or name
         if decider not in known:
-            field = self.catalog.schema[decider]
-            stored = self.stored(decider, row) if isinstance(field, Boxes) else None
-            known[decider] = (
-                field.survivors(stored, window) if isinstance(field, Boxes) and stored is not None else None
-            )
+            field, known[decider] = self.catalog.schema[decider], None
+            if isinstance(field, Boxes) and (boxes := self.stored(decider, row)) is not None:
+                known[decider] = field.survivors(boxes, window)
         return known[decider]
 
 

@@ -141,10 +141,6 @@ def join(dtype: np.dtype, pieces: Sequence[np.ndarray]) -> np.ndarray:
     return pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, dtype), *pieces])
 
 
-def join_tables(layout: Layout, tables: Sequence[Table]) -> Table:
-    return {column: join(dtype, [table[column] for table in tables]) for column, dtype in layout.items()}
-
-
 def pack_column(values: np.ndarray) -> bytes:
     return deflate(np.ascontiguousarray(values).reshape(-1).view(np.uint8))
 

@@ -74,8 +74,7 @@ class Blob:
         self.held: Any = None
 
     def read(self) -> bytes:
-        if self.held is None:
-            self.hold()
+        self.hold()
         return self.held
 
     def hold(self, data: bytes | None = None) -> None:

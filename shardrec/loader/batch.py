@@ -141,19 +141,25 @@ class Assembly:
                 self.damaged[self._keys[place]], self._valid[place] = copy.copy(error), False
         for name, out in outs.items():
             if sample is None or sample[name] is None:
-                out[...] = 0 if (fill := self._reader.fills[name]) is None else fill
+                out[...] = self._blank_fill(name)
         if self._recipe.map:
             return {} if sample is None else self._mapped(sample, place)
         return sample or {name: None if name in outs else self._blank(name, place) for name in names}
 
     def _blank(self, name: str, place: int) -> Any:
+        return self._reader.schema[name].blank(self._blank_shape(name, place), self._blank_fill(name))
+
+    def _blank_fill(self, name: str) -> Any:
+        return 0 if (fill := self._reader.fills[name]) is None else fill
+
+    def _blank_shape(self, name: str, place: int) -> tuple[int, ...]:
         field = self._reader.schema[name]
         shape = [side or 0 for side in field.dims]
         if name in self._reader.rasters:
             shape = self._planned_shapes(name)[place].tolist()
         elif field.height_axis is not None:
             shape[field.height_axis : field.height_axis + 2] = self._size(name)[place].tolist()
-        return field.blank(tuple(shape), 0 if (fill := self._reader.fills[name]) is None else fill)
+        return tuple(shape)
 
     def _mapped(self, sample: dict[str, Any], place: int) -> dict[str, Any]:
         assert self._recipe.map
@@ -234,7 +240,7 @@ class Assembly:
         axis = schema[name].height_axis if name in schema and len(schema[name].dims) == len(largest) else None
         for place, sample in enumerate(self._samples):
             if axis is not None and sample[name] is None:
-                planned = self._blank(name, place).shape
+                planned = self._blank_shape(name, place)
                 mapped_size = np.shape(sample.get(schema.frame or "", 0))[:2] if self._recipe.map else ()
                 size = mapped_size or planned[axis : axis + 2]
                 largest = np.maximum(largest, (*planned[:axis], *size, *planned[axis + 2 :]))
