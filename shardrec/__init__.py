@@ -7,6 +7,7 @@ from shardrec import transforms
 from shardrec.dataset import Dataset, concat, open
 from shardrec.errors import (
     DamageError,
+    DecodeError,
     InputError,
     MapError,
     MissingExtraError,
@@ -43,10 +44,10 @@ if TYPE_CHECKING:
     from shardrec.viewing import show
 
 __all__ = [
-    "Array", "Boxes", "Bytes", "Cache", "DamageError", "Dataset", "Field", "Image", "InputError", "InstanceMasks",
-    "Json", "Keypoints", "Label", "Labels", "Loader", "MapError", "Mask", "MissingExtraError", "MissingFileError",
-    "NotFoundError", "Schema", "ShardrecError", "StorageError", "Text", "UsageError", "Writer", "concat", "convert",
-    "export", "open", "repair", "show", "transforms", "verify",
+    "Array", "Boxes", "Bytes", "Cache", "DamageError", "Dataset", "DecodeError", "Field", "Image", "InputError",
+    "InstanceMasks", "Json", "Keypoints", "Label", "Labels", "Loader", "MapError", "Mask", "MissingExtraError",
+    "MissingFileError", "NotFoundError", "Schema", "ShardrecError", "StorageError", "Text", "UsageError", "Writer",
+    "concat", "convert", "export", "open", "repair", "show", "transforms", "verify",
 ]  # fmt: skip
 
 # Loaded on first use, so that a training job does not wait for them.

@@ -57,6 +57,10 @@ class DamageError(ShardrecError):
     """A dataset's bytes are not the ones that were written."""
 
 
+class DecodeError(ShardrecError):
+    """This machine's libraries cannot decode a file. That says nothing against the file, so it is never damage."""
+
+
 class StorageError(ShardrecError):
     """A file could not be read or written."""
 

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from shardrec import InputError, UsageError, tfrecord
-from shardrec.conversion import File, Item, Listing, Sizes, Source, Split, located, option
+from shardrec import InputError, UsageError
+from shardrec.conversion import File, Item, Listing, Sizes, Source, Split, located, option, tfrecord
 
 from ..common.images import is_image
 from ..common.records import mask_messages, missing_shards

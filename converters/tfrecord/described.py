@@ -26,8 +26,7 @@ from shardrec import (
     Schema,
     Text,
 )
-from shardrec.conversion import File, Source, located
-from shardrec.tfrecord import Features
+from shardrec.conversion import File, Source, located, tfrecord
 
 from .survey import Plan, Rule
 from .values import Objects, numbers
@@ -60,7 +59,7 @@ def add_exported(plan: Plan, file: File) -> bool:
     return True
 
 
-def _exported(name: str, field: Field, features: Features) -> Any:
+def _exported(name: str, field: Field, features: tfrecord.Features) -> Any:
     own = {part: features[f"{name}/{part}"] for part in _PARTS if f"{name}/{part}" in features}
     if not own and name not in features:
         return None
@@ -156,11 +155,11 @@ def _add_leaf(plan: Plan, name: str, leaf: Leaf) -> None:
         plan.add(name, Rule(field, partial(_shaped, name, leaf.shape), rows), name)
 
 
-def _label(name: str, features: Features) -> int | None:
+def _label(name: str, features: tfrecord.Features) -> int | None:
     return next((label for label in numbers(name, features).tolist() if label >= 0), None)
 
 
-def _shaped(name: str, shape: tuple[int | None, ...], features: Features) -> np.ndarray | None:
+def _shaped(name: str, shape: tuple[int | None, ...], features: tfrecord.Features) -> np.ndarray | None:
     if name not in features:
         return None
     values, row = numbers(name, features), math.prod(side or 1 for side in shape)
@@ -168,7 +167,7 @@ def _shaped(name: str, shape: tuple[int | None, ...], features: Features) -> np.
         return values.reshape([len(values) // row if side is None else side for side in shape])
 
 
-def _boxes(name: str, form: str, features: Features) -> np.ndarray | None:
+def _boxes(name: str, form: str, features: tfrecord.Features) -> np.ndarray | None:
     if (boxes := _shaped(name, (None, 4), features)) is None:
         return None
     if form.endswith("XYWH"):

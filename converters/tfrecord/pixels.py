@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from shardrec import Image, InputError, Mask, UsageError, tfrecord
-from shardrec.conversion import Picture, measure, option, sniff
-from shardrec.tfrecord import Features
+from shardrec import Image, InputError, Mask, UsageError
+from shardrec.conversion import Picture, measure, option, sniff, tfrecord
 
 from ..common.images import image_field
 from ..common.records import PictureOptions
@@ -39,7 +38,7 @@ class _Bare:
     shape: tuple[str, ...]  # As given, or empty to go by the record.
     dtype: str = "uint8"
 
-    def sides(self, features: Features) -> list[int | None]:
+    def sides(self, features: tfrecord.Features) -> list[int | None]:
         if self.shape:
             return [*(_side(features, side) for side in self.shape), None][:3]
         stated = stated_shape(features, self.name)
@@ -48,7 +47,7 @@ class _Bare:
             stated[:2] = measure(files[0])[:2] if files else (None, None)
         return stated
 
-    def depth(self, features: Features) -> tuple[int, int | None] | None:
+    def depth(self, features: tfrecord.Features) -> tuple[int, int | None] | None:
         """Bytes or numbers per pixel, if that is whole, and the channels stated."""
         values = features[self.name]
         size = len(values[0]) if isinstance(values, list) else len(values)
@@ -60,7 +59,7 @@ class _Bare:
             return None if size % ((height or 1) * (width or 1) * (channels or 1)) else (channels or 1, channels)
         return (size // (height * width), channels) if height and width and size % (height * width) == 0 else None
 
-    def __call__(self, features: Features) -> np.ndarray:
+    def __call__(self, features: tfrecord.Features) -> np.ndarray:
         values, (height, width, channels) = features[self.name], self.sides(features)
         if not (self.shape or (height and width)):
             raise InputError(f"the record gives no height and width for {self.name!r}.", hint=_SHAPE_HINT)
@@ -77,7 +76,7 @@ class _Bare:
             raise InputError(f"{self.name!r} has {size}, which do not make {sides} pixels.") from None
 
 
-def _side(features: Features, side: str) -> int | None:
+def _side(features: tfrecord.Features, side: str) -> int | None:
     if side == "?":
         return None
     if len(found := sizes_in([side.encode()] if side.isdecimal() else features.get(side, []))) != 1:
@@ -85,19 +84,19 @@ def _side(features: Features, side: str) -> int | None:
     return found[0]
 
 
-def _file(name: str, features: Features) -> bytes:
+def _file(name: str, features: tfrecord.Features) -> bytes:
     if not isinstance(features[name], list) or len(features[name]) != 1:
         raise InputError(f"{name!r} does not hold one string of bytes.")
     return features[name][0]
 
 
-def tensor(name: str, features: Features) -> np.ndarray:
+def tensor(name: str, features: tfrecord.Features) -> np.ndarray:
     if (array := tfrecord.tensor(_file(name, features))) is None:
         raise InputError(f"{name!r} is not a serialised tensor, as it is in other records.")
     return array
 
 
-def _float_file(name: str, features: Features) -> np.ndarray:
+def _float_file(name: str, features: tfrecord.Features) -> np.ndarray:
     """TFDS stores the four bytes of a float as the channels of a PNG."""
     pixels = Picture.open(_file(name, features)).pixels
     if pixels.shape[2] * pixels.itemsize != 4:
@@ -105,12 +104,12 @@ def _float_file(name: str, features: Features) -> np.ndarray:
     return pixels.view("<f4")
 
 
-def _if_filled(name: str, read: Callable[[Features], Any], features: Features) -> Any:
+def _if_filled(name: str, read: Callable[[tfrecord.Features], Any], features: tfrecord.Features) -> Any:
     values = features.get(name, [])
     return read(features) if len(values) and not (isinstance(values, list) and values == [b""]) else None
 
 
-def _bare_ids(bare: _Bare, features: Features) -> np.ndarray:
+def _bare_ids(bare: _Bare, features: tfrecord.Features) -> np.ndarray:
     ids = bare(features)
     if ids.dtype.kind == "i" and ids.max() >= 0x3F800000:  # The bits of 1.0.
         raise InputError("the mask's ids look like floats.", hint=f"Give --dtype {bare.name}=float{8 * ids.itemsize}.")
@@ -162,7 +161,7 @@ class Pictures:
             is_main = name == masks[0] and (len(masks) == 1 or self.options.mask or name == DEEPLAB)
             self.plan.add("mask" if is_main else name, rule, name)
 
-    def _tried(self, name: str, test: Callable[[Features], Any]) -> list[Any]:
+    def _tried(self, name: str, test: Callable[[tfrecord.Features], Any]) -> list[Any]:
         return [test(record.features()) for record in self.survey.spread(name, _TRIED)]
 
     def _bare(self, name: str, dtype: str = "uint8") -> _Bare:
@@ -183,7 +182,7 @@ class Pictures:
             return max(found, key=found.count)
         return "bare" if named else None
 
-    def _form_in(self, name: str, features: Features) -> str | None:
+    def _form_in(self, name: str, features: tfrecord.Features) -> str | None:
         values = features[name]
         if isinstance(values, list):
             if format := sniff(values[0]):
@@ -196,8 +195,8 @@ class Pictures:
     def _depths(self, name: str) -> list[tuple[int, int | None]]:
         return [depth for depth in self._tried(name, self._bare(name).depth) if depth]
 
-    def _image(self, name: str, form: str) -> tuple[Image, Callable[[Features], Any]]:
-        read: Callable[[Features], Any]
+    def _image(self, name: str, form: str) -> tuple[Image, Callable[[tfrecord.Features], Any]]:
+        read: Callable[[tfrecord.Features], Any]
         if self.declared.get(name) == "float32":
             return Image(1, "float32"), partial(_float_file, name)
         if form not in ("tensor", "bare"):
@@ -225,9 +224,9 @@ class Pictures:
         hint = f"Give {', or '.join(choices) or '--dtype'}."
         raise InputError(f"{name!r} has {depth} bytes a pixel, and nothing says of what type.", hint=hint)
 
-    def _mask(self, name: str, form: str) -> tuple[str, Callable[[Features], Any]]:
+    def _mask(self, name: str, form: str) -> tuple[str, Callable[[tfrecord.Features], Any]]:
         column = self.survey.columns[name]
-        read: Callable[[Features], Any] = partial(tensor, name)
+        read: Callable[[tfrecord.Features], Any] = partial(tensor, name)
         if form not in ("tensor", "bare"):
             return "int32" if form == "tiff" else "uint16" if column.is_deep else "uint8", partial(_file, name)
         if form == "bare":
@@ -255,7 +254,9 @@ def _by_feature(settings: Sequence[str]) -> list[tuple[str, str]]:
     return [setting.rpartition("=")[::2] for setting in settings]
 
 
-def _outline(read: Callable[[Features], np.ndarray], features: Features) -> tuple[np.dtype, int, float] | None:
+def _outline(
+    read: Callable[[tfrecord.Features], np.ndarray], features: tfrecord.Features
+) -> tuple[np.dtype, int, float] | None:
     """The type, the channels and the largest value of a record's pixels, if they can be read."""
     try:
         pixels = read(features)

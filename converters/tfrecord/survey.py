@@ -11,14 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from shardrec import Field, InputError, tfrecord
-from shardrec.conversion import File, unzipped
-from shardrec.tfrecord import Features
+from shardrec import Field, InputError
+from shardrec.conversion import File, tfrecord, unzipped
 
 from ..common.naming import free_name
 
 KEYS = "key", "image/filename", "filename", "file_name", "image/source_id", "id"
-# Features that hold a class's number, each with the one that holds its name.
+# tfrecord.Features that hold a class's number, each with the one that holds its name.
 CLASSES = {
     "image/object/class/label": "image/object/class/text",
     "image/class/label": "image/class/text",
@@ -40,7 +39,7 @@ class Record:
     def __str__(self) -> str:
         return f"{self.file}, record {self.number} at byte {self.offset:,}"
 
-    def features(self) -> Features:
+    def features(self) -> tfrecord.Features:
         return tfrecord.parse(tfrecord.unframe(self.file.read_range(self.offset, self.size)))
 
 
@@ -108,7 +107,7 @@ class Survey:
         except InputError as error:
             yield Record(file, number, offset, 0), InputError(error.cause, hint="Download or copy it again.")
 
-    def _add(self, record: Record, features: Features) -> None:
+    def _add(self, record: Record, features: tfrecord.Features) -> None:
         if len(self.columns) + len(features.keys() - self.columns.keys()) > _MOST_FEATURES:
             raise InputError(f"the records have more than {_MOST_FEATURES:,} different features.")
         for name, values in features.items():
@@ -146,7 +145,7 @@ class Survey:
         return [self.records[row] for row in rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)]]
 
 
-def stated_shape(features: Features, name: str) -> list[int | None]:
+def stated_shape(features: tfrecord.Features, name: str) -> list[int | None]:
     """The height, width and channels that a record states for a feature, under any of the usual names."""
     sides: list[int | None] = [None] * 3
     for feature, axis in _size_features(tuple(features), name):
@@ -183,7 +182,7 @@ class Rule:
     """How one field is made of a record's features."""
 
     field: Field
-    read: Callable[[Features], Any]
+    read: Callable[[tfrecord.Features], Any]
     rows: np.ndarray  # Which records give it a value.
     relative: bool = False  # Whether `read` gives boxes as fractions of the image.
     required: bool = False

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from shardrec import Array, Boxes, Bytes, InputError, InstanceMasks, Json, Label, Labels, Text, tfrecord
-from shardrec.conversion import Picture
-from shardrec.tfrecord import Features
+from shardrec import Array, Boxes, Bytes, InputError, InstanceMasks, Json, Label, Labels, Text
+from shardrec.conversion import Picture, tfrecord
 
 from .pixels import tensor
 from .survey import CLASSES, SHORT, Plan, Rule, stated_shape
@@ -24,7 +23,7 @@ class Objects:
     def __init__(self, plan: Plan, counts: np.ndarray, annotated: np.ndarray) -> None:
         self.plan, self.counts, self.annotated = plan, np.maximum(counts, 0), annotated
 
-    def add(self, name: str, field: Any, read: Callable[[Features], Any], feature: str) -> None:
+    def add(self, name: str, field: Any, read: Callable[[tfrecord.Features], Any], feature: str) -> None:
         rows = self.annotated & ((self.plan.survey.counts(feature) > 0) | (self.counts == 0))
         self.plan.add(name, Rule(field, partial(_rows_or_none, feature, read), rows), feature)
 
@@ -36,7 +35,7 @@ class Objects:
                 self.add(short, Array(kind, of="boxes"), partial(numbers, name), name)
 
 
-def _rows_or_none(name: str, read: Callable[[Features], Any], features: Features) -> Any:
+def _rows_or_none(name: str, read: Callable[[tfrecord.Features], Any], features: tfrecord.Features) -> Any:
     return read(features) if len(features.get(name, ())) else None
 
 
@@ -56,7 +55,7 @@ def add_detections(plan: Plan, splits: np.ndarray, label_map: Mapping[int, str],
     objects.add_numbers("image/object/")
 
 
-def _corners(relative: bool, features: Features) -> np.ndarray:
+def _corners(relative: bool, features: tfrecord.Features) -> np.ndarray:
     corners = [numbers(name, features) for name in _CORNERS]
     if len({*map(len, corners)}) > 1:
         raise InputError(f"xmin, ymin, xmax and ymax have {', '.join(str(len(c)) for c in corners)} values.")
@@ -68,7 +67,7 @@ def _corners(relative: bool, features: Features) -> np.ndarray:
     return boxes
 
 
-def _object_masks(features: Features) -> Any:
+def _object_masks(features: tfrecord.Features) -> Any:
     if isinstance(values := features[_OBJECT_MASK], list):
         return [Picture.open(data, ids=True).pixels[:, :, 0] for data in values]
     height, width, _ = stated_shape(features, "image")
@@ -111,7 +110,7 @@ def _classes(plan: Plan, name: str, label_map: Mapping[int, str]) -> tuple[dict[
     return {"names": [table[id] for id in ids], "ids": ids}, partial(_looked_up, name, labels), name
 
 
-def _looked_up(name: str, labels: Mapping[Any, int], features: Features) -> list[int]:
+def _looked_up(name: str, labels: Mapping[Any, int], features: tfrecord.Features) -> list[int]:
     values = features.get(name, [])
     try:
         return [labels[value] for value in (values if isinstance(values, list) else values.tolist())]
@@ -124,7 +123,7 @@ def add_rest(plan: Plan) -> None:
     for name in plan.left():
         column, counts = plan.survey.columns[name], plan.survey.counts(name)
         single, fixed = counts.max() == 1, len({*column.counts}) == 1
-        read: Callable[[Features], Any]
+        read: Callable[[tfrecord.Features], Any]
         field: Any
         if column.kind in ("int64", "float32"):
             field = Array(column.kind, () if single else (int(counts.max()) if fixed else None,))
@@ -152,21 +151,21 @@ def _tensor_field(plan: Plan, name: str) -> Array | None:
     return Array(form[0], (None,) * form[1]) if len(forms) == 1 and (form := forms.pop()) else None
 
 
-def numbers(name: str, features: Features) -> np.ndarray:
+def numbers(name: str, features: tfrecord.Features) -> np.ndarray:
     values = features.get(name, [])
     if isinstance(values, list) and values:
         raise InputError(f"{name!r} holds strings, not numbers.")
     return np.asarray(values)
 
 
-def _plain(name: str, is_text: bool, features: Features) -> list[Any]:
+def _plain(name: str, is_text: bool, features: tfrecord.Features) -> list[Any]:
     values = features.get(name, [])
     return [value.decode() if is_text else value for value in values] if isinstance(values, list) else values.tolist()
 
 
-def _single(read: Callable[[Features], Any], features: Features) -> Any:
+def _single(read: Callable[[tfrecord.Features], Any], features: tfrecord.Features) -> Any:
     return next(iter(read(features)), None)
 
 
-def _if_present(name: str, read: Callable[[Features], Any], features: Features) -> Any:
+def _if_present(name: str, read: Callable[[tfrecord.Features], Any], features: tfrecord.Features) -> Any:
     return read(features) if name in features else None

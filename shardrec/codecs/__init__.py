@@ -6,8 +6,8 @@ from typing import Any
 from shardrec.codecs.image import ImageCoding
 from shardrec.codecs.instances import InstanceCoding
 from shardrec.codecs.mask import MaskCoding
-from shardrec.codecs.picture import Picture
 from shardrec.fields import Field, Image, InstanceMasks, Mask
+from shardrec.pixels.picture import Picture
 
 __all__ = ["Picture", "coding"]
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from shardrec.codecs.picture import Picture
 from shardrec.codecs.raster import RasterCoding
 from shardrec.errors import DamageError, InputError
 from shardrec.fields.base import Size
+from shardrec.pixels.picture import Picture
 
 _DEPTHS = "A field has one depth: state it with Image(dtype=...), or convert the images of each depth apart."
 _LUMA = np.array([19595, 38470, 7471]) / 65536  # ITU-R 601, in Pillow's fixed point.

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from shardrec.codecs.drawing import draw, pad
-from shardrec.codecs.lazy import loops
+from shardrec.buffers import allocate, scratch
 from shardrec.errors import DamageError, InputError
 from shardrec.fields import InstanceMasks
 from shardrec.fields.base import Coding, Size, as_array, cast, kept_rows
 from shardrec.format.packing import pack, parsing, unpack
 from shardrec.format.table import Stored
 from shardrec.limits import check_image_shape
-from shardrec.memory import allocate, scratch
-from shardrec.window import Window
+from shardrec.pixels.drawing import draw, pad
+from shardrec.pixels.lazy import loops
+from shardrec.pixels.window import Window
 
 
 class Outlines(list[Any]):

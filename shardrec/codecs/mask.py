@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from shardrec.codecs.picture import Picture
 from shardrec.codecs.raster import RasterCoding
 from shardrec.errors import InputError
 from shardrec.fields import Mask
 from shardrec.fields.base import Size, cast
 from shardrec.fields.pixels import HISTOGRAM
 from shardrec.format.table import Stored
+from shardrec.pixels.picture import Picture
 
 
 class MaskCoding(RasterCoding):

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from shardrec import imagefiles
-from shardrec.codecs import jpeg, tiles
-from shardrec.codecs.drawing import draw, is_crop, pad
-from shardrec.codecs.picture import Picture
+from shardrec.buffers import allocate, scratch
 from shardrec.errors import DamageError, InputError, located
 from shardrec.fields import Raster
 from shardrec.fields.base import Coding, Size, cast
 from shardrec.format.table import Cell, Encoding, Stored
-from shardrec.memory import allocate, scratch
-from shardrec.window import Window
+from shardrec.pixels.codecs import jpeg, tiles
+from shardrec.pixels.drawing import draw, is_crop, pad
+from shardrec.pixels.picture import Picture
+from shardrec.pixels.window import Window
 
 
 class RasterCoding(Coding):

@@ -13,9 +13,8 @@ from shardrec.fields import Bytes
 from shardrec.format.frames import FileId
 from shardrec.format.shard import Notes, Origin, Summary
 from shardrec.format.table import Stored
-from shardrec.stopping import check_stop
 from shardrec.storage import Store
-from shardrec.threads import ahead
+from shardrec.threads import ahead, check_stop
 from shardrec.writer.encoder import Draft, Encoder
 from shardrec.writer.shard import ShardWriter, read_summary
 

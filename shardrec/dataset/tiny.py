@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from shardrec.codecs.tiles import TINY
 from shardrec.errors import DamageError, MissingFileError
 from shardrec.index.catalog import Catalog
+from shardrec.pixels.codecs.tiles import TINY
 
 _MOST_KEPT = 256 << 20
 _LOADED_AT_ONCE = 4096

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from shardrec import imagefiles, tfrecord
+from shardrec import imagefiles
 from shardrec.errors import UsageError
 from shardrec.exports.job import Job, as_json
 from shardrec.fields import Bytes, InstanceMasks, Json, Raster, Text
+from shardrec.format import tfrecord
 from shardrec.format.packing import pack
 
 SHARD_BYTES = 128 << 20

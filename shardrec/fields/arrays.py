@@ -10,7 +10,7 @@ from shardrec.errors import DamageError, InputError, UsageError
 from shardrec.fields.base import Field, Size, as_array, cast, dtype_name
 from shardrec.format.packing import parsing
 from shardrec.format.table import Stored
-from shardrec.window import Window
+from shardrec.pixels.window import Window
 
 DTYPES = ("bool", "float16", "float32", "float64", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
 _LARGEST_ITEM = 64  # Bytes. Larger rows stay out of the index, which every reader holds in memory.

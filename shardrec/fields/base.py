@@ -9,7 +9,7 @@ import numpy as np
 
 from shardrec.errors import DamageError, InputError, UsageError
 from shardrec.format.table import Stored
-from shardrec.window import Window
+from shardrec.pixels.window import Window
 
 Size: TypeAlias = tuple[int, int]
 _NONE: Any = None

@@ -9,7 +9,7 @@ import numpy as np
 from shardrec.errors import InputError, UsageError
 from shardrec.fields.arrays import Numbers
 from shardrec.fields.base import Size, name_list
-from shardrec.window import Window
+from shardrec.pixels.window import Window
 
 
 @dataclass(frozen=True, repr=False)

@@ -11,7 +11,7 @@ from shardrec.fields.base import Field, Size
 from shardrec.format.packing import pack, parsing, unpack
 from shardrec.format.table import Stored
 from shardrec.limits import MAX_NESTING
-from shardrec.window import Window
+from shardrec.pixels.window import Window
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from zstandard.backend_cffi import ffi, lib
 
+from shardrec.buffers import allocate, scratch, this_thread
 from shardrec.errors import DamageError, ShardrecError
-from shardrec.memory import allocate, scratch, this_thread
 
 _BEST_RATIO = 2**15  # A zstd block is at least 4 bytes, and holds at most 128 KiB.
 _EFFORTS = {

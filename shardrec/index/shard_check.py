@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from shardrec.buffers import scratch
 from shardrec.errors import DamageError, MissingFileError, ShardrecError
 from shardrec.format.frames import MARKER, PREAMBLE, FileId, Frame, mismatch, read_frame
 from shardrec.format.packing import crc, natural, parsing
 from shardrec.format.shard import Notes, Origin, Summary, in_file_order, unpack_block
 from shardrec.format.table import Cell, Layout, Ragged, Table
 from shardrec.index.shards import Blob, DatasetFile
-from shardrec.memory import scratch
 from shardrec.storage import Store
 
 _CHUNK = 1 << 20  # Bytes read at a time from a disk: they are still in the processor's cache for their checksum.

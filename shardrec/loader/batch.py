@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from shardrec import draws
-from shardrec.codecs.drawing import draw_each
+from shardrec.buffers import allocate
 from shardrec.errors import DamageError, MissingFileError, ShardrecError, UsageError, located
 from shardrec.fields import Image, Schema
-from shardrec.geometry import Geometry
 from shardrec.loader.collate import as_arrays, fill_for, stack
+from shardrec.loader.plan import Step
 from shardrec.loader.recipe import Recipe
 from shardrec.loader.user_map import filler_like, mapped
-from shardrec.memory import allocate
-from shardrec.plan import Step
+from shardrec.pixels.drawing import draw_each
+from shardrec.pixels.window import Window
 from shardrec.transforms import compose
-from shardrec.window import Window
+from shardrec.transforms.geometry import Geometry
 
 _MAP_STREAM, _FIRST_TRANSFORM_STREAM = 16, 17
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from shardrec.buffers import allocate
 from shardrec.errors import InputError, UsageError, whole
 from shardrec.fields import Field
 from shardrec.fields.base import as_array, cast, needs_fill
-from shardrec.memory import allocate
 
 
 @dataclass(frozen=True)

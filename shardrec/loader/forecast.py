@@ -7,8 +7,8 @@ import numpy as np
 
 from shardrec.dataset import Dataset
 from shardrec.errors import UsageError
-from shardrec.geometry import Geometry
 from shardrec.transforms import Transform, compose
+from shardrec.transforms.geometry import Geometry
 
 
 class Forecast:

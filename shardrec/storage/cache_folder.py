@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from fastcrc import crc32
 
 from shardrec.errors import StorageError
-from shardrec.stopping import POLL, check_stop
+from shardrec.threads import POLL, check_stop
 
 PAGE = 32 << 10
 _STRIDE = PAGE + 4

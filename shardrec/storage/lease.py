@@ -20,8 +20,8 @@ from typing import Self
 import filelock
 
 from shardrec.errors import MissingFileError, StorageError
-from shardrec.stopping import stop_when
 from shardrec.storage.base import Store
+from shardrec.threads import stop_when
 
 LEASE = 120.0  # Seconds that a claim lasts unless it is renewed.
 

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
-from shardrec.stopping import POLL, check_stop
+from shardrec.threads import POLL, check_stop
 
 T = TypeVar("T")
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from shardrec.buffers import adopt_thread
 from shardrec.dataset import Dataset
 from shardrec.errors import UsageError, located, require
 from shardrec.fields import Bytes, Json
 from shardrec.fields.base import cast
 from shardrec.loader import Loader
-from shardrec.memory import adopt_thread
 from shardrec.tf.collector import guard_this_thread
 from shardrec.tf.roles import Names, Roles
 from shardrec.threads import cores

@@ -11,7 +11,7 @@ import operator
 import threading
 from typing import Any
 
-from shardrec.stopping import is_worker
+from shardrec.threads import is_worker
 
 _serving: set[int] = set()
 _held: list[Any] = []

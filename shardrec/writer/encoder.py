@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardrec.codecs import Picture, coding
+from shardrec.codecs import coding
 from shardrec.errors import InputError, ShardrecError, UsageError
 from shardrec.fields import Mask, Raster, Schema
 from shardrec.fields.base import Size
 from shardrec.fields.opaque import utf8
 from shardrec.format.table import Stored
 from shardrec.limits import MAX_KEY_BYTES, MAX_VALUE_BYTES
+from shardrec.pixels.picture import Picture
 
 EXIF = ("auto", "apply", "ignore")
 

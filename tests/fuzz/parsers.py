@@ -23,15 +23,15 @@ import zstandard
 
 WORK = Path(sys.argv[1]).resolve()
 os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(WORK / "numba"))
-sys.path.insert(0, str(Path(__file__).parents[1]))
+sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 fastcrc.crc32.iscsi = lambda data, previous=0: 0
-LOOPS = ["shardrec.codecs.tile_loops", "shardrec.codecs.run_loops", "shardrec.codecs.resample"]
+LOOPS = ["shardrec.pixels.codecs.tile_loops", "shardrec.pixels.run_loops", "shardrec.pixels.resample"]
 
 with atheris.instrument_imports(include=["shardrec"], exclude=LOOPS):
     from specimens import Memory
 
     import shardrec
-    from shardrec.codecs import coding, tiles
+    from shardrec.codecs import coding
     from shardrec.format.frames import FileId, frame_start
     from shardrec.format.manifest import MANIFEST, Manifest
     from shardrec.format.table import CELL, Cell
@@ -39,7 +39,8 @@ with atheris.instrument_imports(include=["shardrec"], exclude=LOOPS):
     from shardrec.index.shards import Blob, DatasetFile
     from shardrec.integrity.recovery import repair
     from shardrec.integrity.verification import verify
-    from shardrec.window import Window
+    from shardrec.pixels.codecs import tiles
+    from shardrec.pixels.window import Window
 
 SIZE = 9, 11
 MOST_PIXELS = 1 << 20  # Larger images may be valid, and only slow.

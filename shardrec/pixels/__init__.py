@@ -1,0 +1,1 @@
+"""Pixels between stored bytes and arrays: windows, codecs and resampling."""

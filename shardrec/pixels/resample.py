@@ -1,0 +1,121 @@
+"""Resizing and mirroring, straight into the output.
+
+An axis is (start, stop, low, high, origin, step, nudge) as floats: `window.Axis`, with source
+coordinates counted from the first pixel of `source`.
+"""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from shardrec.pixels.compiled import compiled
+
+Line: TypeAlias = tuple[float, ...]
+
+
+@compiled
+def nearest(source: np.ndarray, y: Line, x: Line, out: np.ndarray) -> None:
+    channels = source.shape[2]
+    rows, columns = _nearest_pixels(y), _nearest_pixels(x) * np.uint64(channels)
+    for i in range(len(rows)):
+        line, result = source[rows[i]].reshape(-1), out[int(y[0]) + i].reshape(-1)[int(x[0]) * channels :]
+        if channels == 1:
+            for j in range(len(columns)):
+                result[j] = line[columns[j]]
+        elif channels == 3:
+            for j in range(len(columns)):
+                at = columns[j]
+                first, second, third = line[at], line[at + np.uint64(1)], line[at + np.uint64(2)]
+                result[3 * j], result[3 * j + 1], result[3 * j + 2] = first, second, third
+        else:
+            for j in range(len(columns)):
+                for channel in range(channels):
+                    result[j * channels + channel] = line[int(columns[j]) + channel]
+
+
+@compiled
+def _nearest_pixels(axis: Line) -> np.ndarray:
+    start, stop, low, high, origin, step, nudge = axis
+    pixels = np.empty(int(stop - start), np.uint64)
+    for i in range(len(pixels)):
+        pixels[i] = min(max(np.floor(origin + step * (start + i + 0.5) + nudge), low), high - 1)
+    return pixels
+
+
+@compiled
+def bilinear(source: np.ndarray, y: Line, x: Line, rounding: float, out: np.ndarray) -> None:
+    """A triangle filter that widens when shrinking. `rounding` is 0.5 for integers and 0 for floats."""
+    channels, left, right = source.shape[2], int(x[2]), int(x[3])
+    first_rows, row_weights = _taps(y)
+    first_columns, column_weights = _taps(x)
+    starts = ((first_columns - left) * channels).astype(np.uint64)
+    blended, line = np.empty((right - left) * channels, np.float32), np.empty(len(starts) * channels, np.float32)
+    for i in range(len(first_rows)):
+        # Down the rows first: that pass runs on whole vectors, and leaves the slower one less to do.
+        blended[:] = 0
+        for tap in range(row_weights.shape[1]):
+            weight, row = row_weights[i, tap], source[first_rows[i] + tap].reshape(-1)[left * channels :]
+            if weight:
+                for j in range(len(blended)):
+                    blended[j] += weight * np.float32(row[j])
+        _across(blended, starts, column_weights, channels, line)
+        result, half = out[int(y[0]) + i].reshape(-1)[int(x[0]) * channels :], np.float32(rounding)
+        for j in range(len(line)):
+            result[j] = line[j] + half
+
+
+@compiled
+def _across(row: np.ndarray, starts: np.ndarray, weights: np.ndarray, channels: int, out: np.ndarray) -> None:
+    one, two, three = np.uint64(1), np.uint64(2), np.uint64(3)
+    if channels == 3:
+        for j in range(len(starts)):
+            red = green = blue = np.float32(0)
+            at = starts[j]
+            for tap in range(weights.shape[1]):
+                weight = weights[j, tap]
+                red, green, blue = red + weight * row[at], green + weight * row[at + one], blue + weight * row[at + two]
+                at += three
+            out[3 * j], out[3 * j + 1], out[3 * j + 2] = red, green, blue
+        return
+    for j in range(len(starts)):
+        for channel in range(channels):
+            total = np.float32(0)
+            for tap in range(weights.shape[1]):
+                if weights[j, tap]:  # A NaN that is not meant to count must not spread.
+                    total += weights[j, tap] * row[starts[j] + np.uint64(tap * channels + channel)]
+            out[j * channels + channel] = total
+
+
+@compiled
+def _taps(axis: Line) -> tuple[np.ndarray, np.ndarray]:
+    """For each output pixel, its first source pixel and the weights of the run that starts there."""
+    start, stop, low, high, origin, step, _ = axis
+    reach = max(abs(step), 1.0)
+    count = int(min(np.ceil(2 * reach), high - low))
+    firsts, weights = np.empty(int(stop - start), np.int64), np.empty((int(stop - start), count), np.float32)
+    for i in range(len(firsts)):
+        centre = min(max(origin + step * (start + i + 0.5), low), high)
+        firsts[i] = min(max(np.floor(centre - reach + 0.5), low), high - count)
+        total = 0.0
+        for tap in range(count):
+            weights[i, tap] = max(1 - abs(firsts[i] + tap + 0.5 - centre) / reach, 0)
+            total += weights[i, tap]
+        for tap in range(count):
+            weights[i, tap] /= total
+    return firsts, weights
+
+
+@compiled
+def draw_each(sources: np.ndarray, axes: np.ndarray, smooth: bool, rounding: float, out: np.ndarray) -> None:
+    """Many small images of one shape. `axes` is (N, 2, 7)."""
+    for i in range(len(sources)):
+        y, x = _line(axes[i, 0]), _line(axes[i, 1])
+        if smooth and (abs(y[5]) != 1 or abs(x[5]) != 1 or y[4] % 1 or x[4] % 1):
+            bilinear(sources[i], y, x, rounding, out[i])
+        else:
+            nearest(sources[i], y, x, out[i])
+
+
+@compiled
+def _line(axis: np.ndarray) -> Line:
+    return axis[0], axis[1], axis[2], axis[3], axis[4], axis[5], axis[6]
