@@ -9,8 +9,8 @@ from fastcrc import crc32
 from specimens import Memory, check, check_sample, contents, expected, forge_index, forge_manifest, places, write
 
 import shardrec
-from shardrec.codecs import tiles
 from shardrec.format.table import CELL, Encoding, Stored
+from shardrec.pixels.codecs import tiles
 
 COUNT = 3
 REPAIR_STRIDE = 17
