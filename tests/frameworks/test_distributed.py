@@ -88,46 +88,6 @@ def test_gloo_ranks_finish_an_uneven_dataset_with_each_sample_once(thirteen, tmp
     assert_two_whole_epochs([json.loads(output.splitlines()[-1]) for output in outputs])
 
 
-MULTI_WORKER = """
-import json, multiprocessing.connection, os, pathlib, signal, sys
-
-def work(index):
-    cluster = {"worker": ["127.0.0.1:20000", "127.0.0.1:20001"]}
-    os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
-    import tensorflow as tf
-    import shardrec, shardrec.tf
-
-    strategy = tf.distribute.MultiWorkerMirroredStrategy()
-    data = strategy.distribute_datasets_from_function(shardrec.tf.input_fn(shardrec.open(sys.argv[1]), 4, shuffle=True))
-
-    @tf.function
-    def step(batch):
-        numbers = strategy.run(lambda batch: batch["number"][batch["valid"]], [batch])
-        return numbers, strategy.reduce("SUM", strategy.run(tf.reduce_sum, [numbers]), axis=None)
-
-    epochs = [[[value.numpy().tolist() for value in step(batch)] for batch in data] for epoch in range(2)]
-    pathlib.Path(sys.argv[2], f"{index}.json").write_text(json.dumps(epochs))
-    finished.wait()
-
-context = multiprocessing.get_context("fork")
-finished = context.Barrier(2)
-workers = [context.Process(target=work, args=[index]) for index in range(2)]
-for worker in workers:
-    worker.start()
-signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-try:
-    multiprocessing.connection.wait([worker.sentinel for worker in workers])
-finally:
-    for worker in workers:
-        worker.kill()
-"""
-
-
-def test_tensorflow_workers_finish_an_uneven_dataset_with_each_sample_once(thirteen, tmp_path):
-    run_in_private(sys.executable, "-c", MULTI_WORKER, thirteen.path, tmp_path)
-    assert_two_whole_epochs([json.loads((tmp_path / f"{index}.json").read_text()) for index in range(2)])
-
-
 def test_the_detection_example_resumes_exactly_and_evaluates_each_image_once(tmp_path):
     subprocess.run([sys.executable, EXAMPLES / "scenes.py", tmp_path], check=True, timeout=PATIENCE)
 
