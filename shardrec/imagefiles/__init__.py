@@ -64,10 +64,12 @@ def from_pil(image: Image, *, ids: bool = False) -> Decoded:
             decoded = decode(data, ids=ids)
             # TIFF is the one format that Pillow turns upright as it loads.
             pixels = upright(decoded.pixels, decoded.orientation) if decoded.format == "tiff" else decoded.pixels
+            palette = decoded.palette
         else:
             pillow.check_whole(image, ids)
             pixels = pillow.pixels_of(image, ids)
-        return (as_ids if ids else as_picture)(Decoded(pixels, "pil"))
+            palette = pillow.palette_of(image) if ids and image.mode in ("P", "PA") else None
+        return (as_ids if ids else as_picture)(Decoded(pixels, "pil", palette=palette))
 
 
 def _reader(data: bytes) -> tuple[str, ModuleType]:

@@ -43,11 +43,13 @@ def decode(data: bytes, ids: bool) -> Decoded:
     else:
         file._mode = "P"
         indices[..., 0] = np.asarray(file)
-    if ids or mode == "L":
+    if mode == "L" or (ids and mode == "1"):
         return Decoded(indices, "bmp")
     if mode == "1":
         return Decoded(np.minimum(indices, 1) * np.uint8(255), "bmp")
     palette = np.frombuffer(colours, np.uint8).reshape(-1, 3 if header == _OS2_HEADER else 4)
+    if ids:
+        return Decoded(indices, "bmp", palette=palette[:, 2::-1])
     return Decoded(coloured(indices, palette[:, 2::-1]), "bmp")
 
 

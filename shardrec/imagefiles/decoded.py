@@ -16,6 +16,7 @@ class Decoded:
     orientation: int = 1  # EXIF, 1 to 8; not applied to `pixels`
     lossy: bool = False
     turbo: bool = False  # `decode_turbo` on the same bytes gives exactly `pixels`
+    palette: np.ndarray | None = None  # (N, 3) uint8, where `pixels` are palette indices. It covers every index.
 
 
 @contextmanager
@@ -69,9 +70,22 @@ def as_ids(decoded: Decoded) -> Decoded:
     dtype = decoded.pixels.dtype
     if decoded.lossy:
         raise lossy_ids(decoded.format)
-    if dtype.kind not in "ui":
-        raise InputError(f"the mask holds {dtype.name} values, not integer ids.", hint="Save it with an integer type.")
-    return _with_dtype(decoded, dtype.newbyteorder("="))
+    if decoded.palette is not None:
+        missing = max(0, int(decoded.pixels.max()) + 1 - len(decoded.palette))
+        decoded = replace(decoded, palette=np.pad(decoded.palette, [(0, missing), (0, 0)]))
+    return _with_dtype(decoded, dtype.newbyteorder("=") if dtype.kind in "ui" else _exact_integer_type(decoded.pixels))
+
+
+def _exact_integer_type(values: np.ndarray) -> np.dtype:
+    """The first of uint8, uint16, int32 and int64 that holds these floats exactly."""
+    if values.dtype.kind == "f" and np.array_equal(values, np.trunc(values)):
+        low, high = float(values.min()), float(values.max())
+        for limits in map(np.iinfo, ("uint8", "uint16", "int32", "int64")):
+            if limits.min <= low and high <= limits.max:
+                return limits.dtype
+    raise InputError(
+        f"the mask holds {values.dtype.name} values that are not integer ids.", hint="Save it with an integer type."
+    )
 
 
 def _with_dtype(decoded: Decoded, dtype: np.dtype) -> Decoded:

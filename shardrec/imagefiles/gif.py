@@ -41,7 +41,9 @@ def decode(data: bytes, ids: bool) -> Decoded:
         indices[:] = frame.transparent
     indices[frame.window] = drawn
     if ids or not frame.palette:
-        return Decoded(indices, "gif")
+        return Decoded(
+            indices, "gif", palette=np.frombuffer(frame.palette, np.uint8).reshape(-1, 3) if frame.palette else None
+        )
     alpha = b"" if frame.transparent is None else b"\xff" * frame.transparent + b"\0"
     return Decoded(coloured(indices, np.frombuffer(frame.palette, np.uint8).reshape(-1, 3), alpha), "gif")
 

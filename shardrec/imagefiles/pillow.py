@@ -78,7 +78,11 @@ def pixels_of(image: Image, ids: bool = False) -> np.ndarray:
         return pixels[..., :1]
     if image.has_transparency_data:
         return np.asarray(image.convert("RGBA"))
-    return coloured(pixels, np.array(image.getpalette() or [], np.uint8).reshape(-1, 3))
+    return coloured(pixels, palette_of(image))
+
+
+def palette_of(image: Image) -> np.ndarray:
+    return np.array(image.getpalette() or [], np.uint8).reshape(-1, 3)
 
 
 def unread_file(image: Image) -> bytes | None:

@@ -72,14 +72,16 @@ def decode(data: bytes, ids: bool) -> Decoded:
     if b"acTL" in chunks and b"fdAT" in chunks:
         raise several_images("an animated PNG")
     pixels = _samples(header, b"".join(chunks.get(b"IDAT", [])))
-    if header.colour == _PALETTE and not ids:
-        if b"PLTE" not in chunks:
-            raise ValueError("its palette is missing")
+    palette = None
+    if header.colour == _PALETTE and b"PLTE" in chunks:
         palette = np.frombuffer(chunks[b"PLTE"][0], np.uint8).reshape(-1, 3)[:256]
+    if header.colour == _PALETTE and not ids:
+        if palette is None:
+            raise ValueError("its palette is missing")
         pixels = coloured(pixels, palette, b"".join(chunks.get(b"tRNS", [])))
     elif header.depth < 8 and not ids:
         pixels = stretched(pixels, 2**header.depth - 1)
-    return Decoded(pixels, "png", exif_orientation(chunks.get(b"eXIf", [b""])[0]))
+    return Decoded(pixels, "png", exif_orientation(chunks.get(b"eXIf", [b""])[0]), palette=palette if ids else None)
 
 
 def _header(data: bytes) -> _Header:

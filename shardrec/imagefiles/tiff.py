@@ -110,7 +110,10 @@ def decode(data: bytes, ids: bool) -> Decoded:
     read = _read_with_pillow if _suits_pillow(page, data) else _read_with_tifffile
     with np.errstate(all="ignore"):  # floats may be infinite or NaN
         pixels = _interpreted(read(page, data), page, ids)
-    return Decoded(pixels, "tiff", directories.orientation(page.tags), lossy=_is_lossy(page, data))
+    palette = _palette(page) if ids and page.photometric == _PALETTE and Tag.PALETTE in page.tags else None
+    if palette is not None and palette.itemsize == 2:
+        palette = (palette >> 8).astype(np.uint8)
+    return Decoded(pixels, "tiff", directories.orientation(page.tags), _is_lossy(page, data), palette=palette)
 
 
 def _main_page(data: bytes) -> _Page:

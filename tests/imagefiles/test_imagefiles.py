@@ -633,3 +633,17 @@ def test_tiff_samples_equal_tifffile(samples):
 def test_netpbm_samples_equal_pillow(samples):
     for path in found(samples / "tiff", "*.p?m", 2):
         same(decode(path.read_bytes()).pixels, seen(path.read_bytes()))
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF", "BMP", "GIF"])
+def test_ids_come_with_their_palette(format):
+    image = paletted(noise(1))
+    for decoded in decode(saved(image, format), ids=True), from_pil(image, ids=True):
+        same(decoded.palette[decoded.pixels[..., 0]], np.asarray(image.convert("RGB")))
+
+
+def test_floats_are_ids_only_if_whole():
+    same(decode(tiff(np.float32([[[0], [300]]])), ids=True).pixels, np.uint16([[[0], [300]]]))
+    for value in 0.5, np.nan, np.inf, 1e30:
+        with pytest.raises(InputError, match="not integer ids"):
+            decode(tiff(np.float32([[[0], [value]]])), ids=True)
