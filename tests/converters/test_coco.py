@@ -4,9 +4,9 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 import pytest
-from annotated import Converted, converter, lay_out, packings, pickled_listing, picture, png
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
+from trees import PACKINGS, converted, converter, pickled_listing, picture, png, tree
 
 import shardrec
 from shardrec import InputError
@@ -50,11 +50,11 @@ def test_masks_of_every_type_equal_pycocotools_whatever_iscrowd_says(tmp_path):
     outlines = [[TRIANGLE], [TRIANGLE, [50, 30, 65, 30, 55, 45]]]
     outlines += [{"size": [40, 60], "counts": each} for each in (counts, [100, 50, 2250])]
     annotations = [thing(id=i, segmentation=each, iscrowd=i % 2) for i, each in enumerate(outlines)]
-    folder = lay_out(tmp_path / "source", export(*annotations))
-    assert_equals_pycocotools(Converted("coco", folder, tmp_path / "out")["train"], folder / "result.json")
+    folder = tree(tmp_path / "source", export(*annotations))
+    assert_equals_pycocotools(converted("coco", folder, tmp_path / "out")["train"], folder / "result.json")
 
 
-@packings
+@PACKINGS
 @pytest.mark.parametrize(
     "save", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n"), lambda t: t.encode("utf-16")]
 )
@@ -108,7 +108,7 @@ def test_one_class_table_serves_all_splits_however_each_numbers_it(convert, firs
     def split(name, names, start, shade):
         categories = [{"id": id, "name": each} for id, each in enumerate(names, start)]
         text = document([thing(category_id=start + names.index("b"))], ["0.png"], categories)
-        return {f"annotations/instances_{name}.json": text, f"images/{name}/0.png": picture(format="PNG", shade=shade)}
+        return {f"annotations/instances_{name}.json": text, f"images/{name}/0.png": png(np.full((40, 60), shade))}
 
     out = convert(split("train", "abc", 1, 0) | split("val", "bcd", first, 9))
     assert [(dataset[0]["labels"][0], dataset[0]["image"][0, 0, 0]) for dataset in out.values()] == [(1, 0), (1, 9)]
@@ -156,7 +156,7 @@ def test_a_broken_file_is_named_with_its_cause(convert, text, cause):
 
 
 def test_nothing_outside_the_source_is_read(convert, tmp_path):
-    lay_out(tmp_path, {"secret.jpg": picture()})
+    tree(tmp_path, {"secret.jpg": picture()})
     with pytest.raises(InputError, match=r"secret\.jpg is missing"):
         convert(export(images=["a.jpg", f"../../{tmp_path.name}/secret.jpg"]))
 
@@ -198,7 +198,7 @@ def official_annotations(tmp_path):
             panoptic = [{"image_id": 1, "file_name": f"{split}_1.png", "segments_info": segments}]
             kinds |= {"panoptic": document(panoptic, images, [PERSON, sky]), "stuff": document([stuff], images, [sky])}
             mask = png(np.dstack([SEGMENTS % 256, SEGMENTS // 256 % 256, SEGMENTS // 65536]))
-            archive = lay_out(tmp_path / split, {f"panoptic_{split}/{split}_1.png": mask}, "zip")
+            archive = tree(tmp_path / split, {f"panoptic_{split}/{split}_1.png": mask}, "zip")
             files[f"annotations/panoptic_{split}.zip"] = Path(archive).read_bytes()
         files |= {f"annotations/{kind}_{split}.json": text for kind, text in kinds.items()}
     for split in ("test2017", "test-dev2017", "unlabeled2017"):
@@ -210,7 +210,7 @@ def image_files(*splits):
     return {f"{split}/{split}_1.jpg": picture() for split in splits}
 
 
-@packings
+@PACKINGS
 def test_a_whole_official_download_converts_with_no_option(convert, tmp_path, packing):
     splits = "train2014", "val2014", "train2017", "val2017", "test2017", "unlabeled2017"
     out = convert(official_annotations(tmp_path) | image_files(*splits), packing)
@@ -226,28 +226,28 @@ def test_a_whole_official_download_converts_with_no_option(convert, tmp_path, pa
 
 
 def test_splits_whose_images_were_not_downloaded_are_left_with_a_message(tmp_path):
-    annotations = lay_out(tmp_path / "annotations", official_annotations(tmp_path), "zip")
+    annotations = tree(tmp_path / "annotations", official_annotations(tmp_path), "zip")
     with pytest.raises(InputError, match="images as another SOURCE"):
-        Converted("coco", annotations, tmp_path / "out")
-    images = lay_out(tmp_path / "images", image_files("val2017"), "zip")
-    out = Converted("coco", [annotations, images], tmp_path / "out")
+        converted("coco", annotations, tmp_path / "out")
+    images = tree(tmp_path / "images", image_files("val2017"), "zip")
+    out = converted("coco", [annotations, images], tmp_path / "out")
     assert list(out) == ["val2017"] and "None of the images of train2017 is here" in out.messages
 
 
 def test_a_json_given_as_a_source_settles_which_of_two_is_meant(tmp_path):
-    folder = lay_out(tmp_path / "set", export(thing()) | {"old.json": document([])})
+    folder = tree(tmp_path / "set", export(thing()) | {"old.json": document([])})
     with pytest.raises(InputError, match="Give the one that you want"):
-        Converted("coco", folder, tmp_path / "out")
-    assert len(Converted("coco", folder / "result.json", tmp_path / "out")["train"][0]["boxes"]) == 1
+        converted("coco", folder, tmp_path / "out")
+    assert len(converted("coco", folder / "result.json", tmp_path / "out")["train"][0]["boxes"]) == 1
 
 
 def test_the_listing_can_be_sent_to_workers(tmp_path):
-    folder = lay_out(tmp_path / "set", official_annotations(tmp_path) | image_files("val2017"))
+    folder = tree(tmp_path / "set", official_annotations(tmp_path) | image_files("val2017"))
     assert [item.key for item in pickled_listing("coco", folder).splits["val2017"].items] == ["val2017_1"]
 
 
 def test_real_files_equal_pycocotools(samples, tmp_path):
-    for name, dataset in Converted("coco", samples / "coco_tiny", tmp_path).items():
+    for name, dataset in converted("coco", samples / "coco_tiny", tmp_path).items():
         paths = [
             samples / f"coco_tiny/annotations/{kind}_{name}.json"
             for kind in ("instances", "person_keypoints", "captions")
@@ -264,7 +264,7 @@ def test_real_files_equal_pycocotools(samples, tmp_path):
 
 def test_real_panoptic_masks_agree_with_their_png_and_their_detection_file(samples, tmp_path):
     folder = samples / "coco_panoptic_official/sample_data"
-    train = Converted("coco", folder.parent, tmp_path)["train"]
+    train = converted("coco", folder.parent, tmp_path)["train"]
     assert_equals_pycocotools(train, folder / "panoptic_coco_detection_format.json")
     for sample in train:
         colours = np.asarray(PIL.Image.open(folder / f"panoptic_examples/{sample['key']}.png"), int)

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from annotated import Converted, converter, lay_out, packings, pickled_listing, picture, png, untidy
 from servers import HttpServer, S3Server
+from trees import PACKINGS, converted, converter, pickled_listing, picture, png, tree, untidy
 
 import shardrec
 from shardrec import InputError
@@ -46,7 +46,7 @@ def kit(year, sets, annotated=None, segmented=()):
     return files
 
 
-@packings
+@PACKINGS
 @pytest.mark.parametrize("save", [str, untidy, lambda text: text.encode("utf-16")])
 def test_boxes_become_zero_based_and_keep_their_flags(convert, packing, save):
     flags = "<pose>Left</pose><difficult>1</difficult><truncated>0</truncated>"
@@ -153,7 +153,7 @@ SETS = {
 }
 
 
-@packings
+@PACKINGS
 def test_main_and_segmentation_splits_are_never_merged(convert, packing):
     out = convert(kit(2012, SETS, segmented="ac"), packing)
     keys = {name: "".join(dataset.keys()) for name, dataset in out.items()}
@@ -178,8 +178,8 @@ def test_years_stay_apart_and_a_years_archives_join(tmp_path):
         kit(2012, {"Main/train": ["a"]}),
         kit(2012, {"Main/test": ["x", "y", "z"]}, annotated="x"),
     ]
-    tars = [lay_out(tmp_path / f"part{i}", files, "tar") for i, files in enumerate(kits)]
-    out = Converted("voc", tars, tmp_path / "out")
+    tars = [tree(tmp_path / f"part{i}", files, "tar") for i, files in enumerate(kits)]
+    out = converted("voc", tars, tmp_path / "out")
     assert {name: (len(dataset), "boxes" in dataset.schema) for name, dataset in out.items()} == {
         "VOC2007_trainval": (1, True),
         "VOC2007_test": (1, True),
@@ -227,17 +227,17 @@ def test_colour_masks_of_an_export_go_by_its_label_map(convert):
 
 
 def test_the_listing_can_be_sent_to_workers(tmp_path):
-    assert len(pickled_listing("voc", lay_out(tmp_path, kit(2012, SETS, segmented="ac"))).splits) == 4
+    assert len(pickled_listing("voc", tree(tmp_path, kit(2012, SETS, segmented="ac"))).splits) == 4
 
 
 def test_bccd_keeps_all_its_boxes(samples, tmp_path):
-    out = Converted("voc", samples / "voc_bccd", tmp_path)
+    out = converted("voc", samples / "voc_bccd", tmp_path)
     assert sum(map(len, out.values())) == 364
     assert sum(len(sample["boxes"]) for dataset in out.values() for sample in dataset.select("boxes")) == 4888
 
 
 def test_raccoon_xml_equals_its_csv_up_to_the_origin(samples, tmp_path):
-    train = Converted("voc", samples / "tfrecord_raccoon", tmp_path)["train"].select("boxes")
+    train = converted("voc", samples / "tfrecord_raccoon", tmp_path)["train"].select("boxes")
     rows = csv.DictReader((samples / "tfrecord_raccoon/data/test_labels.csv").read_text().splitlines())
     expected = [
         (r["filename"][:-4], int(r["xmin"]) - 1, int(r["ymin"]) - 1, int(r["xmax"]), int(r["ymax"])) for r in rows
@@ -265,7 +265,7 @@ def test_max_side_scales_boxes_after_the_shift_of_origin_and_masks_with_them(con
 @pytest.mark.parametrize("place", ["s3", "zip", "gztar"])
 def test_a_source_in_a_bucket_or_on_the_web_converts_as_a_local_one(tmp_path, place):
     files = kit(2012, {"Segmentation/train": ["a", "b"]}, segmented="ab")
-    local = lay_out(tmp_path / "source", files, "folder" if place == "s3" else place)
+    local = tree(tmp_path / "source", files, None if place == "s3" else place)
     with S3Server() if place == "s3" else HttpServer(tmp_path) as server:
         if place == "s3":
             source, out, options = server.folder(local), server.folder(), server.options

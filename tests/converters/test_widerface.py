@@ -1,5 +1,5 @@
 import pytest
-from annotated import Converted, converter, lay_out, packings, pickled_listing, picture, untidy
+from trees import PACKINGS, converted, converter, pickled_listing, picture, tree, untidy
 
 from shardrec import InputError
 
@@ -14,7 +14,7 @@ def files(text, split="train"):
     return images | {LIST.replace("train", split): text}
 
 
-@packings
+@PACKINGS
 @pytest.mark.parametrize("save", [str, untidy])
 def test_boxes_and_attributes_follow_the_readmes_columns(convert, packing, save):
     train = convert(files(save(f"0--Parade/a.jpg\n2\n{FACE}1 2 3 4 0 0 1 0 1 1\n")), packing)["train"]
@@ -64,11 +64,11 @@ def test_official_zips_convert_without_the_splits_that_were_not_downloaded(tmp_p
         "wider_face_split/wider_face_test_filelist.txt": "0--Parade/c.jpg\n",
     }
     zips = [
-        lay_out(tmp_path / "wider_face_split", lists, "zip"),
-        lay_out(tmp_path / "WIDER_val", {"WIDER_val/images/0--Parade/a.jpg": picture()}, "zip"),
-        lay_out(tmp_path / "WIDER_test", {"WIDER_test/images/0--Parade/c.jpg": picture(90, 10)}, "zip"),
+        tree(tmp_path / "wider_face_split", lists, "zip"),
+        tree(tmp_path / "WIDER_val", {"WIDER_val/images/0--Parade/a.jpg": picture()}, "zip"),
+        tree(tmp_path / "WIDER_test", {"WIDER_test/images/0--Parade/c.jpg": picture(90, 10)}, "zip"),
     ]
-    out = Converted("widerface", zips, tmp_path / "out")
+    out = converted("widerface", zips, tmp_path / "out")
     assert sorted(out) == ["test", "val"] and "train was not converted" in out.messages
     assert list(out["test"].schema) == ["image"] and out["test"][0]["image"].shape == (90, 10, 3)
     assert list(out["val"].keys()) == ["0--Parade/a"]
@@ -82,7 +82,7 @@ def test_images_or_lists_alone_say_what_else_to_give(convert):
 
 
 def test_the_listing_can_be_sent_to_workers(tmp_path):
-    listing = pickled_listing("widerface", lay_out(tmp_path, files(f"0--Parade/a.jpg\n1\n{FACE}")))
+    listing = pickled_listing("widerface", tree(tmp_path, files(f"0--Parade/a.jpg\n1\n{FACE}")))
     assert [item.key for item in listing.splits["train"].items] == ["0--Parade/a"]
 
 

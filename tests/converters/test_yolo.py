@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from annotated import Converted, converter, lay_out, packings, pickled_listing, picture, untidy
 from pycocotools import mask as coco_mask
+from trees import PACKINGS, converted, converter, pickled_listing, picture, tree, untidy
 
 from shardrec import InputError
 
@@ -14,7 +14,7 @@ def files(labels=BOX, yaml=YAML, image=None):
     return {"data.yaml": yaml, "images/train/a.jpg": image or picture(), "labels/train/a.txt": labels}
 
 
-@packings
+@PACKINGS
 @pytest.mark.parametrize("save", [str, untidy])
 def test_fractions_become_pixels(convert, packing, save):
     junk = {"images/train/._a.jpg": "x", "images/train/.ipynb_checkpoints/a.jpg": "x", "images/train/Thumbs.db": "x"}
@@ -92,7 +92,7 @@ def test_another_splits_images_never_stand_in_for_missing_ones(convert):
 
 
 def test_a_path_out_of_the_source_is_not_followed_and_download_is_not_run(convert, tmp_path):
-    lay_out(tmp_path, {"elsewhere/a.jpg": picture(), "elsewhere/a.txt": BOX})
+    tree(tmp_path, {"elsewhere/a.jpg": picture(), "elsewhere/a.txt": BOX})
     script = f"download: !!python/object/apply:os.mkdir [{tmp_path}/ran]"
     with pytest.raises(InputError, match="no folder of images"):
         convert(files(yaml=f"train: {tmp_path}/elsewhere\nnc: 2\n{script}"))
@@ -147,19 +147,19 @@ def test_bad_yaml_and_bombs_are_refused(convert, yaml, cause):
 
 
 def test_the_yaml_as_source_settles_which_of_several_is_meant(tmp_path):
-    folder = lay_out(tmp_path / "set", files() | {"other.yaml": "val: images/train\nnc: 2"})
+    folder = tree(tmp_path / "set", files() | {"other.yaml": "val: images/train\nnc: 2"})
     with pytest.raises(InputError, match="Give one of them"):
-        Converted("yolo", folder, tmp_path / "out")
-    assert list(Converted("yolo", folder / "other.yaml", tmp_path / "out")) == ["val"]
+        converted("yolo", folder, tmp_path / "out")
+    assert list(converted("yolo", folder / "other.yaml", tmp_path / "out")) == ["val"]
 
 
 def test_the_listing_can_be_sent_to_workers(tmp_path):
-    assert [item.key for item in pickled_listing("yolo", lay_out(tmp_path, files())).splits["train"].items] == ["a"]
+    assert [item.key for item in pickled_listing("yolo", tree(tmp_path, files())).splits["train"].items] == ["a"]
 
 
 def test_a_real_export_agrees_with_the_coco_export_of_the_same_project(samples, tmp_path):
-    ours = Converted("yolo", samples / "roboflow/sharks-tiny-yolov9", tmp_path / "yolo")["train"]
-    theirs = Converted("coco", samples / "roboflow/sharks-tiny-coco", tmp_path / "coco")["train"]
+    ours = converted("yolo", samples / "roboflow/sharks-tiny-yolov9", tmp_path / "yolo")["train"]
+    theirs = converted("coco", samples / "roboflow/sharks-tiny-coco", tmp_path / "coco")["train"]
     twins = {sample["key"].partition(".rf.")[0]: sample for sample in theirs}
     assert len(ours) == 7
     for sample in ours:

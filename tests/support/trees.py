@@ -1,14 +1,18 @@
-"""Small sources for the folder, pairs and csv converters, as folders or as archives."""
+"""The one way to lay out a small source, as a folder or an archive, and to convert it."""
 
+import pickle
 import shutil
 from pathlib import Path
 
+import numpy as np
+import PIL.Image
 import pytest
 from builders import as_file, photo
 from click.testing import CliRunner
 
 import shardrec
 from shardrec.cli import cli
+from shardrec.conversion import Source, registry
 
 PACKINGS = pytest.mark.parametrize("packing", [None, "zip", "gztar"])
 JUNK = ["._a.jpg", "__MACOSX/x/._a.jpg", ".ipynb_checkpoints/a-checkpoint.jpg", "Thumbs.db"]
@@ -16,6 +20,24 @@ JUNK = ["._a.jpg", "__MACOSX/x/._a.jpg", ".ipynb_checkpoints/a-checkpoint.jpg", 
 
 def jpeg(seed=0, size=(16, 24), **options):
     return as_file(photo(*size, seed=seed), "JPEG", **options)
+
+
+def picture(height=40, width=60, format="JPEG", orientation=None, seed=0):
+    """An image file of a size that has room for annotations."""
+    return as_file(photo(height, width, seed=seed), format, orientation)
+
+
+def png(pixels, palette=False):
+    """A mask file that holds these values."""
+    image = PIL.Image.fromarray(np.asarray(pixels, np.uint8))
+    if palette:
+        image.putpalette([(value * 37) % 256 for value in range(768)])
+    return as_file(image)
+
+
+def untidy(text):
+    """The same text with a byte-order mark, CRLF, blank lines, doubled spaces and no last newline."""
+    return "\ufeff" + text.rstrip().replace(" ", "  ").replace("\n", " \r\n\r\n")
 
 
 def tree(root, files, packing=None):
@@ -30,9 +52,40 @@ def tree(root, files, packing=None):
     return Path(archive)
 
 
+class Converted(dict):
+    """The opened datasets by split, with the conversion's `report` and its `messages` as one text."""
+
+    def __init__(self, report):
+        super().__init__({name: shardrec.open(split.path) for name, split in report.splits.items()})
+        self.report, self.messages = report, "\n".join(report.messages)
+
+    def counts(self, split="train"):
+        return self.report.splits[split].notes.counts
+
+
 def converted(kind, source, out, **options):
-    """Each split, opened."""
-    return {name: shardrec.open(out / name) for name in shardrec.convert(kind, source, out, **options).splits}
+    return Converted(shardrec.convert(kind, source, out, **options))
+
+
+def converter(kind):
+    """A fixture that takes what `tree` does, and converts it in a new folder on each call."""
+
+    @pytest.fixture
+    def convert(tmp_path_factory):
+        def lay_out_and_convert(files, packing=None, **options):
+            folder = tmp_path_factory.mktemp("work")
+            return converted(kind, tree(folder / "source", files, packing), folder / "out", **options)
+
+        return lay_out_and_convert
+
+    return convert
+
+
+def pickled_listing(kind, location):
+    """What a converter says of a source that it recognises, as a worker process would receive it."""
+    module, source = registry.converter(kind), Source([location])
+    assert module.recognises(source)
+    return pickle.loads(pickle.dumps(module.describe(source, module.Options())))
 
 
 def run(*arguments):
