@@ -9,15 +9,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from shardrec import InputError, Label, UsageError
-from shardrec.conversion import File, Item, Listing, Source, Split, fitting, members, option, sniff
+from shardrec.conversion import File, Item, Listing, Source, Split, members, option, sniff
 
 from .common.images import IMAGENET_CLASS, image_field, is_image
 from .common.naming import class_order, keys_of
 from .common.splits import is_split, split_in
 from .common.text import some
 
+FALLBACK = True
+
 _LAYOUTS = "split/class", "class/split", "class", "split", "flat"
-_ANNOTATED = {"cityscapes", "coco", "pairs", "voc", "widerface", "yolo"}
+_ANNOTATED = (
+    "these images have annotations, which `folder` would leave behind.\nTo convert the images alone, give --layout."
+)
 _NO_CLASS = re.compile(r"(jpe?g|png|all)?[_ -]?(images?|imgs?|photos|pictures|data|files|unknown|unlabell?ed)?", re.I)
 
 
@@ -73,13 +77,8 @@ def describe(source: Source, options: Options) -> Listing:
     images, others = _files(source)
     if not images:
         raise InputError("there are no images here.", file=source.label)
-    kinds = [] if options.layout else [kind for kind in fitting(source) if kind != "folder"]
-    if _ANNOTATED.intersection(kinds):
-        raise _annotated(source, kinds)
     parts, strays = _divide(_tree(images).wrappers(), options.layout, source)
     names = class_order(name for part in parts.values() for name in part.classes)
-    if {"csv", "webdataset"}.intersection(kinds) and not names:
-        raise _annotated(source, kinds)
 
     schema = {"image": image_field(images)}
     labels = {name: label for label, name in enumerate(names)}
@@ -94,18 +93,15 @@ def describe(source: Source, options: Options) -> Listing:
         listing.messages.append(f"Subfolders count as part of their class, in: {some(dict.fromkeys(merged))}.")
     if others:
         listing.messages.append(f"Files that are not images ({len(others):,}): {some((f.inner for f in others), 3)}.")
-    if kinds:
-        listing.messages.append(f"To read those files instead, use: shardrec convert {' or '.join(kinds)}")
+    if not options.layout:
+        listing.doubt = _ANNOTATED
+        # Class folders label the images already, so a table or sidecar files beside them may be mere extras.
+        listing.tolerated = ("csv", "tfrecord", "webdataset") if names else ("tfrecord",)
     return listing
 
 
 def _spread(files: list[File]) -> bool:
     return files[0].folder != files[-1].folder
-
-
-def _annotated(source: Source, kinds: list[str]) -> InputError:
-    cause = f"these images have annotations ({', '.join(kinds)}), which `folder` would leave behind."
-    return InputError(f"{cause}\nTo convert the images alone, give --layout.", file=source.label)
 
 
 def _files(source: Source) -> tuple[list[File], list[File]]:

@@ -18,7 +18,7 @@ import msgpack
 import numpy as np
 
 from shardrec import Array, Bytes, Field, InputError, Json, Label, Mask, Text, UsageError
-from shardrec.conversion import File, Item, Listing, Picture, Source, Split, fitting, located, members, unzipped
+from shardrec.conversion import File, Item, Listing, Picture, Source, Split, located, members, unzipped
 
 from .common.images import IMAGENET_CLASS, SUFFIXES, image_field
 from .common.naming import free_name
@@ -79,20 +79,19 @@ def describe(source: Source, options: Options) -> Listing:
         errors = [item.error for split in splits.values() for item in split.items if item.error]
         raise errors[0] if errors else InputError("there are no WebDataset tars with samples here.", file=source.label)
     with located(file=source.label):
-        _check_kind(everything, source)
+        doubt = _doubt(everything)
         fields = _fields(everything, options)
     for name, split in splits.items():
         _fill(split, samples[name], fields)
-    return Listing(dict(splits), mask_messages({name: field for name, field, _ in fields.values()}))
+    return Listing(dict(splits), mask_messages({name: field for name, field, _ in fields.values()}), doubt=doubt)
 
 
-def _check_kind(samples: list[_Sample], source: Source) -> None:
+def _doubt(samples: list[_Sample]) -> str | None:
     """Any tar parses as WebDataset. Another format's has its images and their annotations apart."""
     if all(IMAGENET_CLASS.fullmatch(f"{sample.tar.rpartition('/')[2]}.tar") for sample in samples):
         raise InputError("these tars are ImageNet's classes, whose labels `webdataset` would leave behind.")
     apart = 2 * sum(len(sample.files) == 1 for sample in samples) > len(samples)
-    if apart and {*fitting(source)} - {"folder", "webdataset"}:
-        raise InputError("the members of this tar are not grouped into WebDataset samples.")
+    return "the members of this tar are not grouped into WebDataset samples." if apart else None
 
 
 def _tars(source: Source) -> Iterator[tuple[str, Callable[[], list[File]]]]:

@@ -10,7 +10,8 @@ import click
 
 from shardrec.cli import SAMPLES_LEFT_OUT
 from shardrec.conversion import driver, registry
-from shardrec.conversion.report import Report, describe_skipped
+from shardrec.conversion.failures import grouped_lines
+from shardrec.conversion.report import Report
 from shardrec.errors import printable
 from shardrec.fields.pixels import CODECS
 from shardrec.units import human_bytes
@@ -65,8 +66,8 @@ class _Converters(click.Group):
         def run(source: tuple[str, ...], out: str, as_json: bool, **options: Any) -> None:
             report = driver.convert(cmd_name, source, out, **options)
             (_print_json if as_json else _print_summary)(report)
-            for note in report.skipped:
-                click.echo(f"Left out: {describe_skipped(note)}", err=True)
+            for line in grouped_lines(report.skipped):
+                click.echo(f"Left out: {line}", err=True)
             sys.exit(SAMPLES_LEFT_OUT if report.skipped else 0)
 
         parameters = [click.Argument(["source"], nargs=-1, required=True), click.Argument(["out"])]

@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 
 from shardrec import dataset
-from shardrec.conversion import registry
+from shardrec.conversion import failures, registry
 from shardrec.conversion.execution import run_here, run_on
+from shardrec.conversion.failures import LayoutError, Note, as_note
 from shardrec.conversion.listing import Listing, Split
-from shardrec.conversion.report import Report, SplitReport, failure
+from shardrec.conversion.report import Report, SplitReport
 from shardrec.conversion.source import Source
-from shardrec.conversion.tasks import Task, as_note, blame, encode, runs
+from shardrec.conversion.tasks import Task, blame, encode, runs
 from shardrec.errors import InputError, ShardrecError, UsageError
 from shardrec.fields import Field, Image, Mask, Raster, Schema
 from shardrec.format.manifest import MANIFEST
@@ -77,12 +78,16 @@ def convert(kind: str, source: Any, out: str | os.PathLike[str], **options: Any)
     store = open_store(out, settings.storage_options)
     shaping = kind, own, settings.codec, settings.exif, settings.max_side, settings.shard_bytes, files.signature()
     jobs = {
-        name: _Job(store.child(name), split, listing.exif, settings, kind, (name, *shaping))
+        name: _Job(name, store.child(name), split, listing.exif, settings, kind, (name, *shaping))
         for name, split in _chosen(listing, settings.splits).items()
     }
+    items = [item for job in jobs.values() for item in job.split.items]
+    if misread := [as_note(blame(item.error, item)) for item in items if isinstance(item.error, LayoutError)]:
+        raise failures.misread(misread)
     if settings.dry_run:
         reports = {name: job.preview() for name, job in jobs.items()}
-        _check([note for report in reports.values() for note in report.notes.skipped], settings)
+        tried = {name: len(job.split.items) for name, job in jobs.items()}
+        _check({name: report.notes.skipped for name, report in reports.items()}, tried, settings)
     else:
         _write([job for job in jobs.values() if not job.is_done()], settings, _threads(files, settings))
         reports = {name: job.report() for name, job in jobs.items()}
@@ -106,25 +111,15 @@ def _describe(kind: str, module: Any, source: Source, options: Any) -> Listing:
         listing = module.describe(source, options)
         if not any(split.items or split.error for split in listing.splits.values()):
             raise InputError(f"found no {kind} samples here.", file=source.label)
+        if listing.doubt and (rivals := [other for other in registry.recognising(source) if other != kind]):
+            if set(rivals) - set(listing.tolerated):
+                raise LayoutError(listing.doubt, file=source.label, hint=f"Try: {registry.commands(rivals)}")
+            listing.messages.append(f"To read the other files instead, use: {registry.commands(rivals)}")
     except InputError as error:
-        if (advice := _advice(kind, source)) and advice not in (error.hint or ""):
+        if "shardrec convert" not in (error.hint or "") and (advice := registry.advice(kind, source)):
             error.hint = f"{error.hint}\n{advice}" if error.hint else advice
         raise
     return listing
-
-
-def _advice(kind: str, source: Source) -> str | None:
-    """For a source that is not of this kind."""
-    others = registry.fitting(source)
-    if kind in others:
-        return None
-    if others == ["folder"]:
-        return "For class folders, or images without annotations, use: shardrec convert folder"
-    if others:
-        return f"It looks like a job for: shardrec convert {' or '.join(others)}"
-    if any(file.suffix in (".zip", ".tar", ".tgz", ".gz") for file in source.files):
-        return "Archives inside a folder are not opened: give each as a SOURCE."
-    return None
 
 
 def _chosen(listing: Listing, wanted: Sequence[str]) -> dict[str, Split]:
@@ -146,15 +141,15 @@ def _threads(source: Source, settings: Settings) -> int:
     return settings.threads or max(cores(), 8 if waits else 1)
 
 
-def _check(skipped: list[dict[str, Any]], settings: Settings) -> None:
-    if skipped and settings.on_error == "fail":
-        raise failure(skipped)
+def _check(notes: dict[str, list[Note]], tried: dict[str, int], settings: Settings) -> None:
+    if any(notes.values()) and settings.on_error == "fail":
+        raise failures.broken(notes, tried)
 
 
 def _write(jobs: list["_Job"], settings: Settings, threads: int) -> None:
     from tqdm import tqdm
 
-    _check([note for job in jobs for note in job.known_failures()], settings)
+    _check({job.name: job.known_failures() for job in jobs}, {job.name: len(job.split.items) for job in jobs}, settings)
     with ExitStack() as stack:
         owners = {id(task): (task, job) for job in jobs for task in job.begin(stack)}
         tasks, total = [task for task, _ in owners.values()], sum(len(job.split.items) for job in jobs)
@@ -164,13 +159,15 @@ def _write(jobs: list["_Job"], settings: Settings, threads: int) -> None:
         running = (
             run_on(settings.executor, tasks, bar.update) if settings.executor else run_here(tasks, threads, bar.update)
         )
-        failures = 0
+        failed = 0
         for task, summary in stack.enter_context(closing(running)):
             owners[id(task)][1].shards[task.number] = summary
-            failures += len(summary.notes.skipped)
-            if failures >= _ENOUGH_FAILURES and settings.on_error == "fail":
+            failed += len(summary.notes.skipped)
+            if failed >= _ENOUGH_FAILURES and settings.on_error == "fail":
                 break
-        _check([note for job in jobs for shard in job.summaries() for note in shard.notes.skipped], settings)
+        notes = {job.name: [note for shard in job.summaries() for note in shard.notes.skipped] for job in jobs}
+        tried = {job.name: len(notes[job.name]) + sum(shard.rows for shard in job.summaries()) for job in jobs}
+        _check(notes, tried, settings)
         commits = [(job.commit, job.commit.prepare(job.summaries())) for job in jobs if job.commit]
         for commit, manifest in commits:
             commit.publish(manifest)
@@ -180,11 +177,11 @@ class _Job:
     """One split on its way to one dataset."""
 
     def __init__(
-        self, store: Store, split: Split, exif: str | None, settings: Settings, kind: str, identity: object
+        self, name: str, store: Store, split: Split, exif: str | None, settings: Settings, kind: str, identity: object
     ) -> None:
         schema = Schema({name: settings.adjust(field) for name, field in Schema(split.schema).items()})
         schema.check_complete()
-        self.store, self.split, self.settings = store, split, settings
+        self.name, self.store, self.split, self.settings = name, store, split, settings
         self.encoder = Encoder(schema, settings.exif, exif, settings.max_side)
         self.fingerprint = hashlib.sha256(ascii((identity, schema.specs(), len(split.items))).encode()).hexdigest()[:32]
         self.metadata = split.metadata | {"conversion": {"converter": kind, "fingerprint": self.fingerprint}}

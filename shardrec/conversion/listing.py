@@ -1,7 +1,7 @@
 """What a converter says about its source. docs/converters.md shows how to write one."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,7 +25,7 @@ class Item:
     file: File | str | None = None  # Where it is described, for errors that name no other file.
     line: int | None = None
     size: int = 0  # Bytes that `load` reads, to balance shards.
-    error: InputError | None = None  # Why it is known to be broken.
+    error: InputError | None = None  # Why it is known to be broken. A `LayoutError` is never skipped.
 
     @property
     def weight(self) -> int:
@@ -46,6 +46,8 @@ class Listing:
     splits: dict[str, Split]
     messages: list[str] = field(default_factory=list)  # Printed with the closing report.
     exif: str | None = None  # "apply" or "ignore", if the format says which way up annotations are drawn.
+    doubt: str | None = None  # The driver stops with this message if another converter recognises the source.
+    tolerated: Collection[str] = ()  # Converters that do not stop a listing with a doubt, and are only mentioned.
 
 
 def option(default: Any, help: str, choices: tuple[str, ...] | None = None) -> Any:

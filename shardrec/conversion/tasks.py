@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
 
+from shardrec.conversion.failures import LayoutError, as_note
 from shardrec.conversion.files import File
 from shardrec.conversion.listing import Item
 from shardrec.errors import InputError, MissingFileError, ShardrecError
@@ -43,18 +43,14 @@ def encode(encoder: Encoder, item: Item) -> Outcome:
             if isinstance(value, File) and isinstance(encoder.schema.get(name), Bytes):
                 draft.values[name] = value.read()
         return encoder.encode(item.key, encoder.check(draft)), draft.oddities
+    except LayoutError as error:
+        raise blame(error, item) from None
     except (InputError, MissingFileError) as error:
         return blame(error.with_traceback(None), item), Counter()
 
 
 def blame(error: ShardrecError, item: Item) -> ShardrecError:
     return error.at(key=item.key) if error.file else error.at(key=item.key, file=item.file, line=item.line)
-
-
-def as_note(error: ShardrecError) -> dict[str, Any]:
-    note = {part: getattr(error, part) for part in ("file", "line", "key", "field", "cause", "hint")}
-    # A file's name need not be valid Unicode.
-    return {part: v.encode(errors="backslashreplace").decode() if isinstance(v, str) else v for part, v in note.items()}
 
 
 @dataclass(frozen=True)
