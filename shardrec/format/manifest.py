@@ -4,9 +4,10 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from shardrec.errors import DamageError, ShardrecError
+from shardrec.errors import DamageError
 from shardrec.format.frames import VERSION, commit_id
 from shardrec.format.packing import crc, natural, parsing
+from shardrec.format.table import FEATURES, needs_upgrade
 
 MANIFEST = "manifest.json"
 _FIRST_LINE = b'{"shardrec_crc32c": "%08x",'
@@ -32,9 +33,11 @@ class Manifest:
     metadata: dict[str, Any]
     parts: tuple[Part, ...]
     schema: list[dict[str, Any]]
+    features: frozenset[str] = frozenset()
 
     def pack(self) -> bytes:
-        content = {"version": VERSION, "features": [], **asdict(self)}
+        content = asdict(self)
+        content = {"version": VERSION, "features": sorted(content.pop("features")), **content}
         entries = [f' "{name}": {_readable(value)}' for name, value in content.items()]
         rest = (",\n".join(entries) + "\n}\n").encode()
         return _FIRST_LINE % crc(rest) + b"\n" + rest
@@ -49,7 +52,8 @@ class Manifest:
             _check_supported(content)
             parts = tuple(map(_part, content["parts"]))
             rows, schema = natural(content["rows"]), list(content["schema"])
-            manifest = cls(str(content["dataset"]), rows, dict(content["metadata"]), parts, schema)
+            metadata, features = dict(content["metadata"]), frozenset(content["features"])
+            manifest = cls(str(content["dataset"]), rows, metadata, parts, schema, features)
             manifest._check_coverage()
         return manifest
 
@@ -71,11 +75,11 @@ def _readable(value: object) -> str:
 
 
 def _check_supported(content: dict[str, Any]) -> None:
-    needs = [f"feature {name!r}" for name in content["features"]]
+    needs = [f"feature {name!r}" for name in content["features"] if name not in FEATURES.values()]
     if content["version"] != VERSION:
         needs.append(f"format version {content['version']!r}")
     if needs:
-        raise ShardrecError(f"this dataset needs {', '.join(needs)}.", hint="Upgrade shardrec to read it.")
+        raise needs_upgrade(", ".join(needs))
 
 
 def _part(entry: dict[str, Any]) -> Part:

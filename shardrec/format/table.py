@@ -1,13 +1,13 @@
 """What is known of samples without reading them: columns of cells, counts and items."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from shardrec.errors import DamageError
+from shardrec.errors import DamageError, ShardrecError
 from shardrec.format.packing import crc, natural
 from shardrec.format.zstd import deflate, inflate
 from shardrec.limits import MAX_IMAGE_VALUES
@@ -21,6 +21,14 @@ class Encoding(IntEnum):
     RAW_TILES = 4
     ZSTD_TILES = 5
     GRADIENT_TILES = 6
+    NEWER_FILE = 7  # An AVIF or JPEG 2000 file.
+
+
+# The encodings that not every version reads. A manifest lists the feature of each one that its dataset uses,
+# so that an older version refuses the dataset by that name.
+FEATURES = {
+    Encoding.NEWER_FILE: "avif-jpeg2000",
+}
 
 
 class Cell(NamedTuple):
@@ -137,6 +145,17 @@ def cell_columns(table: Table) -> list[np.ndarray]:
     return [values for column, values in table.items() if column.endswith("/cells")]
 
 
+def features_of(tables: Iterable[Table]) -> set[str]:
+    """The features that a reader of these samples needs."""
+    columns = (cells["encoding"] for table in tables for cells in cell_columns(table))
+    return {name for column in columns for encoding, name in FEATURES.items() if encoding.value in column}
+
+
+def needs_upgrade(what: str) -> ShardrecError:
+    """The error for something that a later version wrote. It is not damage, so no repair drops it."""
+    return ShardrecError(f"this dataset needs {what}.", hint="Upgrade shardrec to read it.")
+
+
 def join(dtype: np.dtype, pieces: Sequence[np.ndarray]) -> np.ndarray:
     return pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, dtype), *pieces])
 
@@ -155,8 +174,10 @@ def unpack_column(column: str, dtype: np.dtype, data: bytes, length: int, rows: 
 
 
 def _check_cells(cells: np.ndarray) -> None:
-    if cells["encoding"].max() > max(Encoding) or cells["orientation"].max() > 8:
-        raise DamageError("a cell has an unknown encoding or orientation.")
+    if (encoding := cells["encoding"].max()) > max(Encoding):
+        raise needs_upgrade(f"encoding {encoding}")
+    if cells["orientation"].max() > 8:
+        raise DamageError("a cell has an unknown orientation.")
     sides = cells["height"], cells["width"], cells["channels"]
     if np.prod([float(side.max()) for side in sides]) > MAX_IMAGE_VALUES:
         largest = (sides[0].astype(np.float64) * sides[1] * sides[2]).max()

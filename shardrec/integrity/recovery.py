@@ -16,7 +16,7 @@ from shardrec.format.frames import mismatch
 from shardrec.format.manifest import MANIFEST, Manifest, Part
 from shardrec.format.packing import crc, parsing
 from shardrec.format.shard import Notes, Origin
-from shardrec.format.table import Cell, Stored
+from shardrec.format.table import Cell, Stored, features_of
 from shardrec.index.files import listing
 from shardrec.index.shard_check import Problem, Run, Shard
 from shardrec.integrity.verification import Checked, Survey, survey
@@ -161,7 +161,8 @@ def _publish(ledger: Ledger, found: Survey, survivors: set[str], report: Repair)
         covered.update(dict.fromkeys(parts[-1].fields, parts[-1].rows))
     last = found.commits[-1].origin
     with parsing("metadata"):
-        manifest = Manifest(last.dataset, len(survivors), last.metadata, tuple(parts), schema.specs()).pack()
+        features = frozenset(features_of(_surviving_cells(found, survivors)))
+        manifest = Manifest(last.dataset, len(survivors), last.metadata, tuple(parts), schema.specs(), features).pack()
     Manifest.unpack(manifest)
     if ledger.manifest is not None and not found.lineage.manifest:
         kept.append(keep_manifest(store, ledger.manifest))
@@ -169,6 +170,12 @@ def _publish(ledger: Ledger, found: Survey, survivors: set[str], report: Repair)
         keep(store, kept, lost)
     write_file(store, MANIFEST, manifest)
     return kept
+
+
+def _surviving_cells(found: Survey, survivors: set[str]) -> Iterator[dict[str, np.ndarray]]:
+    for run in (run for commit in found.commits for shard in commit.shards for run in shard.runs):
+        rows = [row for row, key in enumerate(run.rows.keys()) if key in survivors]
+        yield {f"{name}/cells": cells[rows] for name, cells in run.rows.cells.items()}
 
 
 def _is_usable(shard: Shard, survivors: set[str]) -> bool:

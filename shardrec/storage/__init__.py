@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from shardrec.errors import UsageError
-from shardrec.storage.base import Entry, Store
+from shardrec.storage.base import DANGLING, Entry, Store
 from shardrec.storage.cache import Cache, CachedStore
 from shardrec.storage.local import LocalStore
 
-__all__ = ["Cache", "Entry", "Location", "Store", "open_store"]
+__all__ = ["DANGLING", "Cache", "Entry", "Location", "Store", "open_store"]
 
 Location: TypeAlias = str | os.PathLike[str] | Store
 

@@ -1,19 +1,21 @@
 """What shardrec needs from a place that holds files."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import BinaryIO, NamedTuple
 
 from shardrec.errors import DamageError
 
 LOCK = ".shardrec-lock"
-_LONGEST_RUN = 8 << 20
 
 
 class Entry(NamedTuple):
     size: int
     stamp: str  # Changes when the file does: a modification time or an ETag.
+
+
+DANGLING = Entry(0, "dangling link")  # What `Store.walk` gives for a link that leads nowhere.
 
 
 class Store(ABC):
@@ -25,6 +27,11 @@ class Store(ABC):
     url: str  # For messages, so it holds no credentials.
     in_flight = 0  # How many reads to keep waiting at once; 0 where a read does not wait.
     gap = 128 << 10  # Ranges no further apart than this are cheaper to read as one.
+    read_size = 1 << 20  # The best number of bytes to read at a time when going through a whole file.
+
+    def parallel_reads(self, value_bytes: float) -> int:
+        """How many reads of this size are worth having under way at once. It is 1 where reads do not wait."""
+        return 1
 
     def path(self, name: str) -> str:
         """How messages refer to a file."""
@@ -49,6 +56,9 @@ class Store(ABC):
     def forget(self, name: str) -> None:  # noqa: B027
         """Drop any local copy of a file that failed a check, since the copy may be what is wrong."""
 
+    def close(self) -> None:  # noqa: B027
+        """Release the files that this store holds open. A later read opens them again."""
+
     @abstractmethod
     def read_file(self, name: str) -> bytes:
         """A whole file as it is now, never from a cache."""
@@ -62,7 +72,7 @@ class Store(ABC):
 
     @abstractmethod
     def walk(self) -> dict[str, Entry]:
-        """Every file inside, at any depth."""
+        """Every file inside, at any depth. A link that leads nowhere is `DANGLING`, and reading it fails."""
 
     @abstractmethod
     def create(self, name: str) -> AbstractContextManager[BinaryIO]:
@@ -81,27 +91,3 @@ class Store(ABC):
 
     def cut_short(self, name: str, end: int) -> DamageError:
         return DamageError(f"the file is cut short: it ends before byte {end:,}.", file=self.path(name))
-
-
-def read_joined(
-    read: Callable[[list[int], list[int]], Sequence[bytes]], offsets: Sequence[int], sizes: Sequence[int], gap: int
-) -> list[bytes]:
-    """Ranges in any order, through one call of `read` in which those at most `gap` apart are one range."""
-    ranges = [(int(offset), int(offset) + int(size)) for offset, size in zip(offsets, sizes)]
-    starts: list[int] = []
-    ends: list[int] = []
-    run_of = {}
-    for start, end in sorted(pair for pair in ranges if pair[1] > pair[0]):
-        if starts and start <= ends[-1] + gap and end - starts[-1] <= _LONGEST_RUN:
-            ends[-1] = max(ends[-1], end)
-        else:
-            starts.append(start)
-            ends.append(end)
-        run_of[start, end] = len(starts) - 1
-    runs = read(starts, [end - start for start, end in zip(starts, ends)])
-
-    def piece(start: int, end: int) -> bytes:
-        run = run_of[start, end]
-        return runs[run][start - starts[run] : end - starts[run]]
-
-    return [piece(start, end) if end > start else b"" for start, end in ranges]

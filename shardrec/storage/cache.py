@@ -12,8 +12,9 @@ from numbers import Real
 from typing import BinaryIO, NamedTuple
 
 from shardrec.errors import DamageError, UsageError
-from shardrec.storage.base import Entry, Store, read_joined
+from shardrec.storage.base import Entry, Store
 from shardrec.storage.cache_folder import PAGE, CacheFolder
+from shardrec.storage.ranges import read_joined
 
 # Larger than most samples, so that reading a part of each brings in all of them.
 BLOCK = 8 << 20
@@ -48,6 +49,7 @@ class CachedStore(Store):
     def __init__(self, store: Store, folder: str | os.PathLike[str], max_bytes: float) -> None:
         self.store, self.folder, self.max_bytes = store, os.path.abspath(os.path.expanduser(folder)), int(max_bytes)
         self.url, self.in_flight, self.gap = store.url, store.in_flight, store.gap
+        self.read_size = store.read_size
         self._block = max(PAGE, min(BLOCK, self.max_bytes // 4))
         # A local store's url may be relative.
         self._prefix = _digest(getattr(store, "root", store.url))
@@ -55,6 +57,12 @@ class CachedStore(Store):
         # Its own subfolder, so that eviction never meets the user's files.
         expendable = partial(_expendable, self._prefix, time.time())
         self._disk = CacheFolder(os.path.join(self.folder, "shardrec-cache"), self.max_bytes, expendable)
+
+    def parallel_reads(self, value_bytes: float) -> int:
+        return self.store.parallel_reads(value_bytes)
+
+    def close(self) -> None:
+        self.store.close()
 
     def child(self, name: str) -> Store:
         return CachedStore(self.store.child(name), self.folder, self.max_bytes)

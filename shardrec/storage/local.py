@@ -13,7 +13,7 @@ from itertools import repeat
 from typing import Any, BinaryIO
 
 from shardrec.errors import MissingFileError, StorageError
-from shardrec.storage.base import LOCK, Entry, Store
+from shardrec.storage.base import DANGLING, LOCK, Entry, Store
 
 
 def _descriptor_budget() -> int:
@@ -107,6 +107,12 @@ class LocalStore(Store):
         except OSError as error:
             raise self._failure(error, name) from None
 
+    def forget(self, name: str) -> None:
+        _open_files.pop((self._owner, name), None)
+
+    def close(self) -> None:
+        _forget(self._owner)
+
     def read_file(self, name: str) -> bytes:
         with self._errors(name), open(self._locate(name), "rb") as file:
             return file.read()
@@ -126,7 +132,9 @@ class LocalStore(Store):
             folder, above = folders.pop()
             with self._errors(folder), os.scandir(self._locate(folder)) as entries:
                 for entry in entries:
-                    if entry.is_file():
+                    if entry.is_symlink() and _dangles(entry.path):
+                        found[folder + entry.name] = DANGLING
+                    elif entry.is_file():
                         status = entry.stat()
                         found[folder + entry.name] = Entry(status.st_size, str(status.st_mtime_ns))
                     # Linked folders are followed, except round a loop.
@@ -187,6 +195,9 @@ class LocalStore(Store):
         return file
 
     def _failure(self, error: OSError, name: str) -> StorageError:
+        if _dangles(path := self._locate(name)):
+            cause = f"this is a link to {os.readlink(path)}, which is not there."
+            return MissingFileError(cause, file=self.path(name))
         kind = MissingFileError if isinstance(error, FileNotFoundError) else StorageError
         return kind(f"{error.strerror or error}.", file=self.path(name))
 
@@ -196,6 +207,10 @@ class LocalStore(Store):
             yield
         except OSError as error:
             raise self._failure(error, name) from None
+
+
+def _dangles(path: str) -> bool:
+    return os.path.islink(path) and not os.path.exists(path)
 
 
 def _sync_folder(path: str) -> None:

@@ -10,12 +10,15 @@ import fsspec
 
 from shardrec.errors import MissingExtraError, MissingFileError, UsageError, require
 from shardrec.storage import network
-from shardrec.storage.base import LOCK, Entry, Store, read_joined
+from shardrec.storage.base import LOCK, Entry, Store
 from shardrec.storage.driver import IN_FLIGHT, Driver
 from shardrec.storage.lease import Lease
+from shardrec.storage.ranges import LONGEST_READ, read_joined
 from shardrec.storage.urls import public
 
 T = TypeVar("T")
+
+_BYTES_IN_FLIGHT = 64 << 20
 
 
 def open_remote(url: str, options: Mapping[str, Any]) -> "RemoteStore":
@@ -57,6 +60,7 @@ class RemoteStore(Store):
 
     in_flight = IN_FLIGHT
     gap = 256 << 10
+    read_size = LONGEST_READ
 
     def __init__(self, url: str, kind: type[Driver], origin: str, folder: str, options: dict[str, Any]) -> None:
         self.url = url
@@ -69,6 +73,9 @@ class RemoteStore(Store):
 
     def __repr__(self) -> str:
         return f"RemoteStore({self.url!r})"
+
+    def parallel_reads(self, value_bytes: float) -> int:
+        return max(2, min(IN_FLIGHT, int(_BYTES_IN_FLIGHT // max(value_bytes, 1))))
 
     def child(self, name: str) -> Store:
         return RemoteStore(self.path(name), self._kind, self._origin, self._locate(name), self._options)

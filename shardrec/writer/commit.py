@@ -14,6 +14,7 @@ from shardrec.format.frames import FileId
 from shardrec.format.manifest import MANIFEST, Manifest, Part
 from shardrec.format.packing import pack
 from shardrec.format.shard import Origin, Summary, pack_index
+from shardrec.format.table import features_of
 from shardrec.index.files import read_manifest
 from shardrec.storage import Store
 from shardrec.writer.ledger import Ledger, is_ours, mark, write_file
@@ -62,7 +63,9 @@ class Commit:
         """Write the index. All that is left then is to `publish` the manifest."""
         part = write_index(self.store, self.origin, self.schema, shards)
         parts, rows = (*(self.base.parts if self.base else ()), part), part.start + part.rows
-        return Manifest(self.origin.dataset, rows, self.origin.metadata, parts, self.whole_schema.specs())
+        features = frozenset(features_of(table for shard in shards for table in shard.tables))
+        features |= self.base.features if self.base else frozenset()
+        return Manifest(self.origin.dataset, rows, self.origin.metadata, parts, self.whole_schema.specs(), features)
 
     def publish(self, manifest: Manifest) -> None:
         write_file(self.store, MANIFEST, manifest.pack())

@@ -21,7 +21,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 from servers import HttpServer, impatient
 
 from shardrec.errors import DamageError, MissingExtraError, MissingFileError, StorageError, UsageError
-from shardrec.storage import Cache, lease, local, open_store, retry, s3
+from shardrec.storage import DANGLING, Cache, lease, local, open_store, retry, s3
 from shardrec.threads import stop_when
 
 DATA = random.Random(0).randbytes(1_000_000)
@@ -193,6 +193,19 @@ def test_local_store_keeps_few_files_open(tmp_path, monkeypatch):
         put(store, str(number), bytes([number]))
     assert [store.read(str(number), 0, 1)[0] for number in range(20)] == list(range(20))
     assert len(local._open_files) <= 4
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="making links needs a privilege")
+def test_link_that_leads_nowhere_is_listed_and_named_when_read(tmp_path):
+    links = {"a.jpg": "gone.jpg", "cats": "../gone", "loop": "loop"}
+    for name, target in links.items():
+        (tmp_path / name).symlink_to(target)
+    store = open_store(tmp_path)
+    assert store.walk() == dict.fromkeys(links, DANGLING)
+    for name, target in links.items():
+        for read in (store.read_file, store.size, lambda name: store.read(name, 0, 0)):
+            with pytest.raises(MissingFileError, match=f"{name}: this is a link to {target}, which is not there"):
+                read(name)
 
 
 def test_file_url_is_a_local_folder(tmp_path):
