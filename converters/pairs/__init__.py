@@ -9,24 +9,19 @@ from dataclasses import dataclass
 from functools import partial
 
 from shardrec import InputError, UsageError
-from shardrec.conversion import Item, Listing, Source, Split, located, option
+from shardrec.conversion import File, Item, Listing, Picture, Source, Split, located, option
 
 from ..common.images import image_field, is_image
+from ..common.masks import MaskOptions, MaskRules
 from ..common.naming import keys_of
 from ..common.splits import overlap
 from . import listfiles
 from .matching import Pair, Pairing, look_paired, match, names_masks, separate
-from .meaning import DTYPES, Meaning, Survey, remapped
 
 
 @dataclass(frozen=True)
-class Options:
+class Options(MaskOptions):
     mask_suffix: str | None = option(None, "What a mask's name adds to its image's, such as _seg.")
-    remap: tuple[str, ...] = option((), "OLD=NEW, such as 255=1. May be repeated. Other values stay.")
-    ignore: int | None = option(None, "The value, after --remap, of pixels without a label.")
-    names: str | None = option(None, "Class names from id 0, with commas between, or a file with one on each line.")
-    colors: tuple[str, ...] = option((), "R,G,B or #RRGGBB of each class from id 0, or a file with one on each line.")
-    mask_dtype: str | None = option(None, "By default, that of the files.", DTYPES)
 
 
 def recognises(source: Source) -> bool:
@@ -34,34 +29,34 @@ def recognises(source: Source) -> bool:
 
 
 def describe(source: Source, options: Options) -> Listing:
-    meaning = Meaning.parse(options.remap, options.ignore, options.names, options.colors)
+    rules = MaskRules.given(options)
     with located(file=source.label):
         pairing = _pairing(source, options.mask_suffix)
         pairs = [pair for split in pairing.splits.values() for pair in split]
         masks = [pair.mask for pair in pairs if pair.image and pair.mask]
         if not masks:
             raise _nothing_pairs(pairs)
-        survey = Survey.of(masks)
-        mask = meaning.field(survey, options.mask_dtype)
+        rules, contents = rules.fitted(masks)
+        mask = rules.field()
     image = image_field([pair.image for pair in pairs if pair.image])
     listing = Listing({}, pairing.messages)
-    if mask.dtype != "uint8" or mask.names or meaning.remap or meaning.colors:  # Otherwise the report lists them all.
-        listing.messages.append(survey.message(len(masks)))
+    if mask.dtype != "uint8" or mask.names or rules.remap or rules.colors:  # Otherwise the report lists them all.
+        listing.messages.append(contents.message())
     listing.messages += overlap([pair.image.name for pair in split if pair.image] for split in pairing.splits.values())
-    if 255 in survey.ids and options.ignore is None and 255 not in meaning.remap:
+    if 255 in contents.levels and options.ignore is None and 255 not in rules.remap:
         listing.messages.append(
             "255 is stored as a class. Give --ignore 255 if it is void, or --remap 255=1 to renumber it."
         )
     for name, split in pairing.splits.items():
         unlabelled = "test" in name.lower() and not any(pair.mask for pair in split)
         schema = {"image": image} if unlabelled else {"image": image, "mask": mask}
-        listing.splits[name] = Split(schema, list(_items(split, unlabelled, meaning.remap)))
+        listing.splits[name] = Split(schema, list(_items(split, unlabelled, rules)))
         if unlabelled:
             listing.messages.append(f"{name} has no masks, so it has images only.")
     return listing
 
 
-def _items(pairs: list[Pair], unlabelled: bool, remap: dict[int, int]) -> Iterator[Item]:
+def _items(pairs: list[Pair], unlabelled: bool, rules: MaskRules) -> Iterator[Item]:
     keys = iter(keys_of([pair.image for pair in pairs if pair.image]))
     for pair in pairs:
         image, mask, error = pair.image, pair.mask, pair.error
@@ -70,10 +65,14 @@ def _items(pairs: list[Pair], unlabelled: bool, remap: dict[int, int]) -> Iterat
             yield Item(mask.name if mask else f"{error.file}:{error.line}", file=mask, error=error)
         elif error or not (mask or unlabelled):
             yield Item(next(keys), file=image, error=error or InputError("this image has no mask."))
-        elif mask and remap:
-            yield Item(next(keys), {"image": image}, partial(remapped, mask, remap), file=mask, size=mask.size)
+        elif mask:
+            yield Item(next(keys), {"image": image}, partial(_load, rules, mask), file=mask, size=mask.size)
         else:
-            yield Item(next(keys), {"image": image, "mask": mask} if mask else {"image": image})
+            yield Item(next(keys), {"image": image})
+
+
+def _load(rules: MaskRules, mask: File) -> dict[str, Picture]:
+    return {"mask": rules.read(mask)}
 
 
 def _nothing_pairs(pairs: list[Pair]) -> InputError:

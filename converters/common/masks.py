@@ -1,0 +1,285 @@
+"""The rules that turn mask files into ids: colour tables, palettes, new values, thresholds and the ignored value.
+
+A converter that offers the user's options calls `MaskRules.given(options).fitted(masks)`. One whose format states the
+rules builds `MaskRules` itself. Either then declares `rules.field()` and stores `rules.read(file)`.
+"""
+
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from shardrec import InputError, Mask, UsageError
+from shardrec.conversion import File, Picture, Source, located, option
+
+from .text import filled_lines, some
+
+Colour = tuple[int, ...]
+
+_DTYPES = "uint8", "uint16", "int16", "int32"
+_MOST_TRIED, _MOST_BYTES, _MOST_COLOURS = 64, 64 << 20, 1 << 16
+_COLOUR = re.compile(r"#([0-9a-fA-F]{6})\b|\b(\d{1,3})[,;\s]+(\d{1,3})[,;\s]+(\d{1,3})\b")
+_ID_AND_NAME = re.compile(r"(\d{1,9})[\s,;:=\"']+(.+)")
+_PUNCTUATION = " \t,;:|\"'()[]"
+_THRESHOLD_HINT = "If the masks have only two tones, give --threshold 128."
+
+
+@dataclass(frozen=True)
+class MaskOptions:
+    """The options that say what the values in masks mean. In Python, they also take dicts and lists."""
+
+    remap: tuple[str, ...] = option((), "OLD=NEW, such as 255=1. May be repeated. Other values stay.")
+    threshold: int | None = option(None, "For masks of two tones: this value and above become 1, and the rest 0.")
+    ignore: int | None = option(None, "The value, after --remap, of pixels without a label.")
+    names: str | None = option(None, "Class names from id 0, with commas between, or a file with one on each line.")
+    colors: tuple[str, ...] = option((), "R,G,B or #RRGGBB of each class from id 0, or a file with one on each line.")
+    mask_dtype: str | None = option(None, "By default, that of the files.", _DTYPES)
+
+
+@dataclass
+class MaskContents:
+    """What a sample of the masks holds. Broken ones are left for the conversion to report."""
+
+    total: int
+    tried: int = 0
+    lossy: int = 0
+    levels: set[int] = field(default_factory=set)  # The values in masks that are grey or hold indices.
+    colours: set[Colour] = field(default_factory=set)  # The colours in all other masks.
+    dtypes: set[str] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, masks: Sequence[Any], ids: bool = True) -> "MaskContents":
+        """`masks` are what `Picture.open` takes. Without `ids`, palette files count by their colours."""
+        contents, bytes_read = cls(len(masks)), 0
+        for mask in masks[:: len(masks) // (_MOST_TRIED + 1) + 1]:
+            try:
+                pixels = Picture.open(mask, ids=ids).pixels
+            except InputError:
+                contents.lossy += _is_lossy(mask)
+                continue
+            contents._add(pixels)
+            bytes_read += pixels.nbytes
+            if bytes_read > _MOST_BYTES:
+                break
+        return contents
+
+    def _add(self, pixels: np.ndarray) -> None:
+        values = pixels.reshape(-1, pixels.shape[2])[_run_starts(pixels)]
+        if _is_grey(values):
+            self.levels.update(np.unique(values[:, 0]).tolist())
+        else:
+            self.colours.update(map(tuple, np.unique(values[:_MOST_COLOURS, :3], axis=0).tolist()))
+        self.dtypes.add(pixels.dtype.name)
+        self.tried += 1
+
+    def dtype(self, values: Collection[int] = ()) -> str:
+        """The narrowest type of mask that holds the types of the files, and also `values`."""
+        for dtype in _DTYPES:
+            limits = np.iinfo(dtype)
+            holds_files = all(np.can_cast(own, dtype) for own in self.dtypes)
+            if holds_files and all(limits.min <= value <= limits.max for value in values):
+                return dtype
+        return "int32"
+
+    def message(self) -> str:
+        where = "the mask files" if self.tried == self.total else f"{self.tried} of the {self.total:,} mask files"
+        return f"Values found in {where}: {some([*sorted(self.levels), *sorted(self.colours)], 40)}."
+
+
+@dataclass(frozen=True)
+class MaskRules:
+    """How one field's masks become ids. With `colors`, a pixel's id is the place of its colour in that table."""
+
+    names: Sequence[str] | None = None
+    colors: Sequence[Colour] | None = None
+    ignore: int | None = None
+    remap: Mapping[int, int] = field(default_factory=dict)
+    threshold: int | None = None
+    dtype: str | None = None
+    by_colour: bool = True  # False where the files hold ids, so that `colors` only says how to draw them.
+
+    @classmethod
+    def given(cls, options: MaskOptions) -> "MaskRules":
+        remap, (colours, colour_names) = _parse_remap(options.remap), _parse_colours(options.colors)
+        if colours and (remap or options.threshold is not None):
+            other = "--remap" if remap else "--threshold"
+            raise UsageError(f"{other} and --colors cannot be combined: a colour's id is its place in --colors.")
+        if options.threshold is not None and options.threshold < 1:
+            raise UsageError("--threshold must be at least 1.")
+        names = _parse_names(options.names) or colour_names
+        return cls(names, colours or None, options.ignore, remap, options.threshold, options.mask_dtype)
+
+    def fitted(self, masks: Sequence[Any]) -> tuple["MaskRules", MaskContents]:
+        """These rules with a type that suits the masks, and what the masks hold. Raises if the rules cannot serve."""
+        as_ids = self.threshold is None and not self.colors
+        found = MaskContents.of(masks, as_ids)
+        if found.lossy > found.tried:
+            raise InputError(f"the masks are lossy files, and lossy compression changes ids.\n{_THRESHOLD_HINT}")
+        if as_ids and len(found.colours) > 1 and len(found.levels) <= 1:
+            advice = "List them in the order of their ids with --colors, such as --colors '0,0,0 255,0,0'."
+            cause = f"the masks hold colours, not ids: {some(sorted(found.colours), 40)}."
+            raise InputError(f"{cause}\n{advice} {_THRESHOLD_HINT}")
+        brightest = max([*found.levels, *map(max, found.colours)], default=0)
+        if self.threshold and 0 < brightest < self.threshold:
+            raise InputError(f"no value in the masks reaches --threshold {self.threshold}. The highest is {brightest}.")
+        by_colour = not self._are_ids([*found.colours, *((level,) * 3 for level in found.levels)])
+        last_class = len(self.names or self.colors or [0]) - 1
+        needed = [*self.remap.values(), self.ignore or 0, last_class]
+        dtype = self.dtype or (MaskContents(0) if self.threshold else found).dtype(needed)
+        return replace(self, dtype=dtype, by_colour=by_colour), found
+
+    def field(self) -> Mask:
+        return Mask(self.names, ignore=self.ignore, dtype=self.dtype or "uint8", colors=self.colors)
+
+    def read(self, mask: Any) -> Picture:
+        """The value to store for a mask, which is anything that `Picture.open` takes.
+
+        A mask of several channels is returned in colour, for the `Mask` field to look up or to refuse.
+        """
+        picture = Picture.open(mask, ids=self.threshold is None)
+        with located(file=picture.file):
+            if self.threshold is not None:
+                picture = _thresholded(picture, self.threshold)
+            elif self.colors and self.by_colour and picture.pixels.shape[2] == 1:
+                return remapped(picture, self._ids_by_colour(picture, Picture.open(mask), self.colors))
+        return remapped(picture, self.remap) if self.remap else picture
+
+    def _ids_by_colour(self, stored: Picture, shown: Picture, table: Sequence[Colour]) -> dict[int, int]:
+        """The id for each grey level or palette index in a file, from the colour in which the file shows it."""
+        starts = _run_starts(stored.pixels)
+        values, first = np.unique(stored.pixels.ravel()[starts], return_index=True)
+        examples = shown.pixels.reshape(-1, shown.pixels.shape[2])[starts[first]]
+        rgb = examples[:, :3] if examples.shape[1] >= 3 else examples[:, [0, 0, 0]]
+        colours = dict(zip(values.tolist(), map(tuple, rgb.tolist())))
+        if self._are_ids(colours.values()):
+            return {value: colour[0] for value, colour in colours.items()}
+        ids = {tuple(colour): id for id, colour in enumerate(table)}
+        for value, colour in colours.items():
+            if colour not in ids and value != self.ignore:
+                raise InputError(f"the mask's colour {colour} is not in the class table.")
+        return {value: ids.get(colour, value) for value, colour in colours.items()}
+
+    def _are_ids(self, colours: Collection[Colour]) -> bool:
+        """Whether these are grey levels that make sense as ids, and not as colours of the table."""
+        table = set(map(tuple, self.colors or ()))
+        labelled = [colour for colour in colours if colour in table or colour != (self.ignore,) * 3]
+        return not table.issuperset(labelled) and all(min(each) == max(each) < len(table) for each in labelled)
+
+
+def remapped(picture: Picture, remap: Mapping[int, int]) -> Picture:
+    """A mask with some values replaced, all at once. One that holds colours or transparency is returned as it is."""
+    if not _is_grey(picture.pixels) or _is_partly_transparent(picture.pixels):
+        return picture
+    ids = picture.pixels[:, :, 0]
+    if ids.dtype == np.uint8 and all(0 <= new < 256 for new in remap.values()):
+        # bytes.translate is several times faster than indexing a NumPy table.
+        table = bytes(remap.get(id, id) for id in range(256))
+        return picture.with_pixels(np.frombuffer(ids.tobytes().translate(table), np.uint8).reshape(ids.shape))
+    result = ids.astype(np.int64)
+    for old, new in remap.items():
+        result[ids == old] = new
+    return picture.with_pixels(result)
+
+
+def read_colours(file: File) -> tuple[list[Colour], list[str] | None]:
+    """The colours in a file that has one on each line, and their names if every line has one too."""
+    colours: list[Colour] = []
+    names = []
+    for line, text in filled_lines(file):
+        match = _COLOUR.search(text)
+        if not match and (not colours or text.startswith("#") or not text.strip(_PUNCTUATION)):
+            continue  # This is a heading, a comment or a spreadsheet's empty row.
+        if not match or re.match(r"[,;\s]+\d+\b", text[match.end() :]):
+            raise InputError(f"expected one colour and its name, not {text!r}.", file=file, line=line)
+        colours.append(_colour(match))
+        names.append(_COLOUR.sub("", text).strip(_PUNCTUATION))
+    if not colours:
+        raise InputError("there is no colour here. Write each as R,G,B or #RRGGBB.", file=file)
+    numbered = [match for name in names if (match := _ID_AND_NAME.fullmatch(name))]
+    if len(numbered) == len(names):
+        if [int(match[1]) for match in numbered] != list(range(len(names))):
+            raise InputError("the classes are numbered, but not from 0 in the order of their lines.", file=file)
+        names = [match[2] for match in numbered]
+    return colours, names if all(names) else None
+
+
+def _thresholded(picture: Picture, threshold: int) -> Picture:
+    pixels = picture.pixels
+    if _is_partly_transparent(pixels):
+        raise InputError("the mask is partly transparent, so its two tones are not certain.")
+    brightness = pixels[:, :, :3].max(axis=2) if pixels.shape[2] >= 3 else pixels[:, :, 0]
+    if not picture.lossy and threshold > 1 and brightness.max() == 1:
+        raise InputError(f"the mask holds only 0 and 1, so --threshold {threshold} would leave it empty.")
+    return replace(picture.with_pixels((brightness >= threshold).astype(np.uint8)), lossy=False)
+
+
+def _run_starts(pixels: np.ndarray) -> np.ndarray:
+    """The flat position of each pixel that differs from the one before. Masks have few, so these are quick to sort."""
+    flat = pixels.reshape(-1, pixels.shape[2])
+    return np.flatnonzero(np.append(True, (flat[1:] != flat[:-1]).any(axis=1)))
+
+
+def _is_grey(pixels: np.ndarray) -> bool:
+    return pixels.shape[-1] < 3 or bool((pixels[..., 1:3] == pixels[..., :1]).all())
+
+
+def _is_partly_transparent(pixels: np.ndarray) -> bool:
+    return pixels.shape[2] in (2, 4) and bool(np.ptp(pixels[:, :, -1]))
+
+
+def _is_lossy(mask: Any) -> bool:
+    try:
+        return Picture.open(mask).lossy
+    except InputError:
+        return False
+
+
+def _parse_remap(given: str | Iterable[str] | Mapping[int, int]) -> dict[int, int]:
+    if isinstance(given, Mapping):
+        given = [f"{old}={new}" for old, new in given.items()]
+    text = given if isinstance(given, str) else " ".join(given)
+    remap: dict[int, int] = {}
+    for entry in text.replace(",", " ").split():
+        if not (match := re.fullmatch(r"(-?\d{1,10})[=:](-?\d{1,10})", entry)):
+            raise UsageError(f"--remap takes OLD=NEW, such as 255=1, not {entry!r}.")
+        old, new = int(match[1]), int(match[2])
+        if remap.setdefault(old, new) != new:
+            raise UsageError(f"--remap gives {old} two new values.")
+    return remap
+
+
+def _file_at(given: object) -> File | None:
+    """The file, if an option's value is the path of one."""
+    path = str(given)
+    if os.path.isfile(path) or path.lower().endswith((".txt", ".csv", ".names")):
+        return next(iter(Source([path]).given()), None)
+    return None
+
+
+def _parse_names(given: str | os.PathLike[str] | Iterable[str] | None) -> list[str]:
+    if not isinstance(given, str | os.PathLike):
+        return list(given or ())
+    if file := _file_at(given):
+        return [text for _, text in filled_lines(file)]
+    return [name.strip() for name in str(given).split(",")]
+
+
+def _parse_colours(given: str | os.PathLike[str] | Iterable[str | Colour]) -> tuple[list[Colour], list[str] | None]:
+    entries = [str(given)] if isinstance(given, str | os.PathLike) else list(given)
+    if len(entries) == 1 and (file := _file_at(entries[0])):
+        colours, names = read_colours(file)
+    else:
+        text = " ".join(entry if isinstance(entry, str) else ",".join(map(str, entry)) for entry in entries)
+        if rest := _COLOUR.sub("", text).strip(_PUNCTUATION):
+            raise UsageError(f"--colors takes R,G,B or #RRGGBB for each class, or a file of them, not {rest!r}.")
+        colours, names = list(map(_colour, _COLOUR.finditer(text))), None
+    if len(set(colours)) < len(colours):
+        raise UsageError("--colors has one colour for two classes.")
+    return colours, names
+
+
+def _colour(match: re.Match[str]) -> Colour:
+    return tuple(bytes.fromhex(match[1])) if match[1] else tuple(map(int, match.group(2, 3, 4)))
