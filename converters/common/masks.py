@@ -15,6 +15,7 @@ import numpy as np
 from shardrec import InputError, Mask, UsageError
 from shardrec.conversion import File, Picture, Source, located, option
 
+from .names import read_names
 from .text import filled_lines, some
 
 Colour = tuple[int, ...]
@@ -263,7 +264,7 @@ def _parse_names(given: str | os.PathLike[str] | Iterable[str] | None) -> list[s
     if not isinstance(given, str | os.PathLike):
         return list(given or ())
     if file := _file_at(given):
-        return [text for _, text in filled_lines(file)]
+        return read_names(file)
     return [name.strip() for name in str(given).split(",")]
 
 

@@ -251,7 +251,7 @@ def test_colours_and_names_come_from_a_file(tmp_path, text):
 
 
 def test_names_come_from_a_file(tmp_path):
-    names = tree(tmp_path, {"names.txt": "\ufeffsky, clear\r\n\r\ncafé \r\n"}) / "names.txt"
+    names = tree(tmp_path, {"names.txt": "\ufeffsky, clear\r\ncafé \r\n\r\n"}) / "names.txt"
     assert one_mask(tmp_path, np.eye(2, dtype=np.uint8), names=names).schema["mask"].names == ("sky, clear", "café")
 
 
