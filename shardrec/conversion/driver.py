@@ -20,12 +20,12 @@ from shardrec.conversion.listing import Listing, Split
 from shardrec.conversion.report import Report, SplitReport
 from shardrec.conversion.source import Source
 from shardrec.conversion.tasks import Task, blame, encode, runs
+from shardrec.cpus import cores
 from shardrec.errors import InputError, ShardrecError, UsageError
 from shardrec.fields import Field, Image, Mask, Raster, Schema
 from shardrec.format.manifest import MANIFEST
 from shardrec.format.shard import Notes, Summary
 from shardrec.storage import Store, open_store
-from shardrec.threads import cores
 from shardrec.writer.commit import Commit
 from shardrec.writer.encoder import Encoder
 from shardrec.writer.shard import SHARD_BYTES

@@ -99,7 +99,7 @@ class Dataset(Sequence[Any]):
                 yield from (rows[i : i + size] for i in range(0, len(rows), size))
                 start += len(rows)
 
-        with closing(ahead(self._reader.samples, tasks(), self._reader.threads())) as results:
+        with closing(ahead(self._reader.samples, tasks(), self._reader.threads(), droppable=True)) as results:
             for samples in results:
                 yield from samples
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from shardrec.codecs import coding
+from shardrec.cpus import cores
 from shardrec.dataset.tiny import TinyImages
 from shardrec.errors import ShardrecError
 from shardrec.fields import Boxes, Raster, Schema
@@ -14,7 +15,6 @@ from shardrec.index.catalog import Catalog
 from shardrec.index.shards import Blob, hold_together
 from shardrec.pixels.codecs.tiles import TINY
 from shardrec.pixels.window import Window
-from shardrec.threads import cores
 
 _TASK_VALUES = 6 << 20  # Work of a few milliseconds hides the cost of handing it to a thread.
 _BYTES_IN_FLIGHT = 64 << 20

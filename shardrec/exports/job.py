@@ -13,9 +13,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
+from shardrec.cpus import cores
 from shardrec.dataset import Dataset
 from shardrec.errors import ShardrecError, StorageError, UsageError, located
-from shardrec.threads import ahead, cores
+from shardrec.threads import ahead
 
 T = TypeVar("T")
 _TASK_BYTES, _TASK_SAMPLES = 256 << 10, 64

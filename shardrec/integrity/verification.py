@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from shardrec.codecs import coding
+from shardrec.cpus import cores
 from shardrec.errors import DamageError, MissingFileError
 from shardrec.fields import Schema
 from shardrec.format.frames import FileId
@@ -20,7 +21,7 @@ from shardrec.index.files import Directory, listing
 from shardrec.index.shard_check import Problem, Rows, Run, Shard, Suspect, check_frames, check_values
 from shardrec.integrity.lineage import Lineage, count_shards, trace
 from shardrec.storage import Location, Store, open_store
-from shardrec.threads import ahead, cores
+from shardrec.threads import ahead
 from shardrec.writer.ledger import is_ours
 
 _REMOTE_THREADS = 16

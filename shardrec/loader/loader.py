@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from shardrec.cpus import cores
 from shardrec.dataset import Dataset
 from shardrec.dataset.reader import Reader
 from shardrec.errors import ShardrecError, UsageError
@@ -20,7 +21,7 @@ from shardrec.loader.plan import Plan, Step
 from shardrec.loader.progress import Progress
 from shardrec.loader.recipe import Recipe
 from shardrec.loader.user_map import Function
-from shardrec.threads import ahead, cores
+from shardrec.threads import ahead
 from shardrec.transforms import Transform
 
 
@@ -171,7 +172,7 @@ class Loader:
         depth = max(2 * threads, self.prefetch * len(first.pieces))
         tasks = ((batch, piece) for batch in chain(iter([first]), batches) for piece in batch.pieces)
         del first
-        with closing(ahead(run, tasks, threads, depth)) as results:
+        with closing(ahead(run, tasks, threads, depth, droppable=True)) as results:
             for batch in filter(None, results):
                 self.damaged |= batch.damaged
                 yield batch.result

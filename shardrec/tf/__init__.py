@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from shardrec.buffers import adopt_thread
+from shardrec.cpus import cores
 from shardrec.dataset import Dataset
 from shardrec.errors import UsageError, located, require
 from shardrec.fields import Bytes, Json
@@ -17,7 +18,6 @@ from shardrec.fields.base import cast
 from shardrec.loader import Loader
 from shardrec.tf.collector import guard_this_thread
 from shardrec.tf.roles import Names, Roles
-from shardrec.threads import cores
 
 tf = require("tensorflow", "tf", "shardrec.tf")
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from shardrec.cpus import cores
 from shardrec.dataset import Dataset
 from shardrec.errors import UsageError
 from shardrec.fields import Boxes, Field, Image, InstanceMasks, Keypoints, Label, Labels, Mask, Raster
 from shardrec.loader import Loader
-from shardrec.threads import ahead, cores
+from shardrec.threads import ahead
 from shardrec.transforms import ResizeShortest
 
 _DRAWN = Raster, Boxes, InstanceMasks, Keypoints, Label

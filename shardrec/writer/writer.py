@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from types import TracebackType
 from typing import Any, Self
 
+from shardrec.cpus import cores
 from shardrec.errors import InputError, ShardrecError, UsageError
 from shardrec.fields import Boxes, Schema
 from shardrec.format.shard import Notes, Summary
@@ -15,7 +16,7 @@ from shardrec.format.table import Stored
 from shardrec.index.catalog import Catalog
 from shardrec.pixels.picture import Picture
 from shardrec.storage import Location, open_store
-from shardrec.threads import ahead, cores
+from shardrec.threads import ahead
 from shardrec.writer.commit import Commit
 from shardrec.writer.encoder import Draft, Encoder, stored_key
 from shardrec.writer.shard import SHARD_BYTES, ShardWriter

@@ -7,7 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 # A module may import only what is in its own layer or an earlier one.
 LAYERS = [
-    "errors limits buffers threads draws units",
+    "errors limits buffers cpus threads draws units",
     "format imagefiles",
     "pixels fields",
     *["codecs", "storage", "index", "writer", "dataset", "transforms", "loader", "tf torch"],
