@@ -9,7 +9,7 @@ import numpy as np
 
 from shardrec.errors import DamageError, ShardrecError
 from shardrec.format.packing import crc, natural
-from shardrec.format.zstd import deflate, inflate
+from shardrec.format.zstd import compress, decompress
 from shardrec.limits import MAX_IMAGE_VALUES
 
 
@@ -161,13 +161,13 @@ def join(dtype: np.dtype, pieces: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def pack_column(values: np.ndarray) -> bytes:
-    return deflate(np.ascontiguousarray(values).reshape(-1).view(np.uint8))
+    return compress(np.ascontiguousarray(values).reshape(-1).view(np.uint8))
 
 
 def unpack_column(column: str, dtype: np.dtype, data: bytes, length: int, rows: int) -> np.ndarray:
     if length != rows and not column.endswith("/items"):
         raise DamageError(f"column '{column}' has {length} entries for {rows} samples.")
-    values = np.frombuffer(inflate(data, natural(length) * dtype.itemsize), dtype)
+    values = np.frombuffer(decompress(data, natural(length) * dtype.itemsize), dtype)
     if dtype == CELL and length:
         _check_cells(values)
     return values

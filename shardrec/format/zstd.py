@@ -1,6 +1,7 @@
-"""zstd, through the CFFI back end of `zstandard`.
+"""zstd compression. This is the only module that uses `zstandard.backend_cffi`, which is not public API.
 
-Its classes take the GIL again after every frame, of which a crop has dozens, and cannot switch match finding off.
+The public classes take the GIL again after every frame, and a crop has dozens of frames. They also cannot switch
+match finding off. tests/format/test_zstd.py fails if the names used here change.
 """
 
 from typing import Any
@@ -15,8 +16,8 @@ _BEST_RATIO = 2**15  # A zstd block is at least 4 bytes, and holds at most 128 K
 _EFFORTS = {
     "fast": {lib.ZSTD_c_compressionLevel: 1},
     "thorough": {lib.ZSTD_c_compressionLevel: 3},
-    # Huffman coding alone: the search for matches steps past the whole block. In the residuals of photographs
-    # matches are chance, and they make frames larger and half as slow again to read.
+    # This effort uses Huffman coding alone, by making the search for matches step past the whole block. In the
+    # residuals of photographs, matches occur only by chance, make frames larger, and add half to the decoding time.
     "entropy": {
         lib.ZSTD_c_strategy: lib.ZSTD_fast,
         lib.ZSTD_c_hashLog: 6,
@@ -27,7 +28,7 @@ _EFFORTS = {
 
 
 def _compressor(effort: str) -> Any:
-    """Each thread has its own contexts: one that is shared returns wrong bytes."""
+    """This thread's own context. One that is shared between threads returns wrong bytes."""
     kept = this_thread.kept
     if effort not in kept:
         kept[effort] = ffi.gc(lib.ZSTD_createCCtx(), lib.ZSTD_freeCCtx)
@@ -38,11 +39,13 @@ def _compressor(effort: str) -> Any:
 
 def _decompressor() -> Any:
     kept = this_thread.kept
-    return kept.get("decompressor") or kept.setdefault("decompressor", ffi.gc(lib.ZSTD_createDCtx(), lib.ZSTD_freeDCtx))
+    if "decompressor" not in kept:
+        kept["decompressor"] = ffi.gc(lib.ZSTD_createDCtx(), lib.ZSTD_freeDCtx)
+    return kept["decompressor"]
 
 
-def deflate(data: np.ndarray, effort: str = "fast") -> bytes:
-    """A contiguous array as one frame."""
+def compress(data: np.ndarray, effort: str = "fast") -> bytes:
+    """Compress a contiguous array into one zstd frame."""
     out = scratch("frame", data.nbytes + (data.nbytes >> 8) + 128)  # ZSTD_compressBound is no more than this.
     size = lib.ZSTD_compress2(_compressor(effort), ffi.from_buffer(out), len(out), ffi.from_buffer(data), data.nbytes)
     if size > len(out):
@@ -50,7 +53,7 @@ def deflate(data: np.ndarray, effort: str = "fast") -> bytes:
     return out[:size].tobytes()
 
 
-def inflate_into(frames: Any, out: np.ndarray) -> None:
+def decompress_into(frames: bytes | memoryview | np.ndarray, out: np.ndarray) -> None:
     """Decompress a run of frames that fill the contiguous `out` exactly."""
     source = ffi.from_buffer(frames)
     size = lib.ZSTD_decompressDCtx(_decompressor(), ffi.from_buffer(out), out.nbytes, source, len(source))
@@ -58,11 +61,11 @@ def inflate_into(frames: Any, out: np.ndarray) -> None:
         raise DamageError(f"compressed data is invalid: {_cause(size)}.")
 
 
-def inflate(frames: bytes, size: int) -> np.ndarray:
+def decompress(frames: bytes, size: int) -> np.ndarray:
     if not 0 <= size <= len(frames) * _BEST_RATIO:
         raise DamageError(f"{len(frames):,} compressed bytes claim to hold {size:,}.")
     out = allocate((size,))
-    inflate_into(frames, out)
+    decompress_into(frames, out)
     return out
 
 

@@ -9,7 +9,7 @@ from shardrec.buffers import scratch
 from shardrec.errors import DamageError
 from shardrec.format.packing import crc
 from shardrec.format.table import Cell, Encoding, Stored
-from shardrec.format.zstd import deflate, inflate_into
+from shardrec.format.zstd import compress, decompress_into
 from shardrec.pixels.lazy import loops
 
 # (height, width). Smaller tiles waste less of a crop, but each costs zstd a table.
@@ -45,9 +45,9 @@ def _packer(encoding: Encoding, effort: str) -> Callable[[np.ndarray], bytes]:
     if encoding == Encoding.RAW_TILES:
         return np.ndarray.tobytes
     if encoding == Encoding.ZSTD_TILES:
-        return lambda tile: deflate(np.ascontiguousarray(tile), effort)
+        return lambda tile: compress(np.ascontiguousarray(tile), effort)
     predict = loops("codecs.tile_loops").predict
-    return lambda tile: deflate(predict(tile.copy().reshape(len(tile), -1), tile.shape[2]), effort)
+    return lambda tile: compress(predict(tile.copy().reshape(len(tile), -1), tile.shape[2]), effort)
 
 
 def _best_method(bits: np.ndarray) -> tuple[Encoding, str]:
@@ -97,7 +97,7 @@ def decode(blob: Any, region: tuple[int, int, int, int], out: np.ndarray, corner
         size = column_bytes * (right - left)
         if cell.encoding != Encoding.RAW_TILES:
             packed, data = data, scratch("tiles", size)
-            inflate_into(packed, data)
+            decompress_into(packed, data)
         elif len(data) != size:
             raise DamageError("raw tiles have the wrong length.")
         loops("codecs.tile_loops").place(
@@ -112,7 +112,7 @@ def is_plain(cell: Cell) -> bool:
 def unpack_into(data: bytes, encoding: int, out: np.ndarray) -> None:
     """Fill `out` from plain tiles that are each as wide as it is."""
     if encoding == Encoding.ZSTD_TILES:
-        inflate_into(data, out)
+        decompress_into(data, out)
     elif len(data) == out.nbytes:
         out.data.cast("B")[:] = data
     else:
