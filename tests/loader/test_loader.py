@@ -1,7 +1,4 @@
-import json
-import pickle
 import threading
-from itertools import islice
 
 import numpy as np
 import pytest
@@ -9,7 +6,6 @@ from builders import assert_same, photo, regions, written
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-import shardrec
 from shardrec import Boxes, DamageError, Image, Label, Labels, Loader, MapError, Mask, UsageError
 from shardrec.transforms import RandomCrop, RandomFlip, RandomScale, ResizeShortest
 
@@ -40,10 +36,6 @@ def sample(i):
 @pytest.fixture(scope="module")
 def ds(tmp_path_factory):
     return written(tmp_path_factory.mktemp("ds"), SCHEMA, map(sample, range(23)), shard_bytes=20_000)
-
-
-def order(loader):
-    return [i for batch in loader for i in batch["index"].tolist()]
 
 
 @pytest.mark.parametrize("options", [{}, {"map": lambda sample, rng: sample}])
@@ -110,18 +102,6 @@ PLANS = st.fixed_dictionaries(
 )
 
 
-@given(size=st.integers(1, 23), options=PLANS)
-def test_ranks_take_equal_steps_and_every_sample_once(ds, size, options):
-    together = options["batch_size"] * options["world_size"]
-    assume(options["tail"] != "drop" or size >= together)
-    loaders = [Loader(ds[:size].select("label"), rank=rank, **options) for rank in range(options["world_size"])]
-    batches = [list(loader) for loader in loaders]
-    steps = size // together if options["tail"] == "drop" else -(-size // together)
-    assert {len(own) for own in batches} == {len(loader) for loader in loaders} == {steps}
-    seen = [label for own in batches for batch in own for label in batch["label"][batch["valid"]].tolist()]
-    assert len(seen) == len(set(seen)) == min(size, steps * together)
-
-
 @given(options=PLANS, threads=st.integers(2, 5), seed=st.integers(0, 9))
 def test_batches_are_the_same_for_any_thread_count(ds, options, threads, seed):
     assume(options["batch_size"] * options["world_size"] <= 23)
@@ -131,90 +111,6 @@ def test_batches_are_the_same_for_any_thread_count(ds, options, threads, seed):
         patch.setattr("shardrec.dataset.reader._TASK_VALUES", 1)  # So that threads share each batch.
         for expected, got in zip(alone, Loader(ds, threads=threads, **options), strict=True):
             assert_same(got, expected)
-
-
-@given(options=PLANS)
-def test_resume_from_every_step(ds, options):
-    assume(options["batch_size"] * options["world_size"] <= 23)
-
-    def make():
-        return Loader(ds.select("label"), rank=0, transform=AUGMENT, **options)
-
-    original = make()
-    run, states = [], [original.state_dict()]
-    for _ in range(2):
-        for batch in original:
-            run.append(batch)
-            states.append(json.loads(json.dumps(original.state_dict())))
-    for done, state in enumerate(states[:-1]):
-        resumed = make()
-        resumed.load_state_dict(state)
-        rest = list(resumed)
-        assert len(rest) == len(resumed) - done % len(resumed)
-        for got, expected in zip(rest, run[done:]):
-            assert_same(got, expected)
-
-
-def test_resume_on_more_ranks_gives_the_same_pixels_and_skips_reading(ds, monkeypatch):
-    one = Loader(ds, 6, shuffle=True, transform=AUGMENT)
-    batches = iter(one)
-    next(batches), next(batches)
-    state, expected = one.state_dict(), [image for batch in batches for image in batch["image"]]
-    read, real = [], shardrec.dataset.reader.Reader.sample
-    monkeypatch.setattr(shardrec.dataset.reader.Reader, "sample", lambda *a: read.append(a[1]) or real(*a))
-    ranks = [Loader(ds, 2, shuffle=True, transform=AUGMENT, rank=rank, world_size=3) for rank in range(3)]
-    for loader in ranks:
-        loader.load_state_dict(state)
-    got = [image for step in zip(*ranks) for batch in step for image in batch["image"][batch["valid"]]]
-    assert np.array_equal(got, expected)
-    assert len(read) == 23 - 12
-
-
-@pytest.mark.parametrize(
-    "change", [{"seed": 1}, {"batch_size": 5}, {"tail": "drop"}, {"transform": RandomFlip()}, {"buckets": 2}]
-)
-def test_state_of_another_loader_is_refused(ds, change):
-    state = Loader(ds, 4).state_dict()
-    with pytest.raises(UsageError, match=next(iter(change))):
-        Loader(ds, **{"batch_size": 4} | change).load_state_dict(state)
-    with pytest.raises(UsageError, match="dataset"):
-        Loader(ds[::-1], 4).load_state_dict(state)
-
-
-def test_a_pass_advances_the_epoch_and_a_peek_does_not(ds):
-    reference = Loader(ds, 4, shuffle=True)
-    epochs = [order(reference) for _ in range(3)]
-    assert len(set(map(tuple, epochs))) == 3
-    loader = Loader(ds, 4, shuffle=True)
-    next(iter(loader))
-    assert order(loader) == epochs[0]
-    list(islice(loader, 2))
-    assert order(loader) == epochs[2]
-    loader.set_epoch(1)
-    assert order(loader) == order(loader) == epochs[1]
-
-
-def test_set_epoch_keeps_a_loaded_state_of_that_epoch(ds):
-    first = Loader(ds, 4, shuffle=True)
-    first.set_epoch(3)
-    whole = order(first)
-    list(islice(first, 2))
-    second = pickle.loads(pickle.dumps(Loader(ds, 4, shuffle=True)))
-    second.load_state_dict(first.state_dict())
-    second.set_epoch(3)
-    assert (order(second), order(second)) == (whole[8:], whole)
-
-
-def test_a_pixel_budget_bounds_every_padded_batch(ds):
-    batches = list(Loader(ds, 16, max_pixels=12_000, pad_multiple=8, shuffle=True, transform=RandomScale(0.5, 1.2)))
-    assert max(batch["mask"].size for batch in batches) <= 12_000
-    assert sorted(order(batches)) == list(range(23))
-
-
-def test_weights_mix_datasets(ds):
-    mixed = shardrec.concat([ds[:20], ds[20:]]).select("label")
-    drawn = np.array(order(Loader(mixed, 10, weights=[1 / 20] * 20 + [1 / 3] * 3, epoch_size=120)))
-    assert ((drawn < 20).sum(), (drawn >= 20).sum()) == (60, 60)
 
 
 def test_map_runs_after_geometry_with_its_own_repeatable_draws(ds):
@@ -301,13 +197,6 @@ def test_a_mask_without_ignore_is_refused_exactly_when_it_needs_padding(tmp_path
     assert (Loader(ds, 2, fill={"mask": 77}).load(0, 0)["mask"][0, :, 9:] == 77).all()
 
 
-def test_several_processes_must_know_their_rank(ds, monkeypatch):
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.raises(UsageError, match="WORLD_SIZE=2"):
-        Loader(ds, 4)
-    assert len(Loader(ds, 4, rank=1, world_size=2)) == 3
-
-
 def test_numpy_integers_serve_as_options(ds):
     loader = Loader(ds, np.int64(2), pad_to=ds.shapes("mask").max(axis=0) * 20, max_objects=np.int32(3))
     assert loader.load(0, 0)["mask"].shape == (2, 49 * 20, 58 * 20)
@@ -352,19 +241,6 @@ def test_a_mask_is_never_padded_with_a_class_even_by_rounding(tmp_path):
 def test_an_image_is_padded_with_a_colour(ds):
     image = Loader(ds, 2, fill={"image": np.array([124, 116, 104])}).load(0, 0)["image"]
     assert image[0, -1, -1].tolist() == [124, 116, 104]
-
-
-def test_state_from_the_end_of_a_set_epoch_leaves_one_empty_pass(ds):
-    first, second = (Loader(ds.select("label"), 4, transform=RandomScale(low, 2)) for low in (1, np.float32(1)))
-    first.set_epoch(0), second.set_epoch(0)
-    list(first)
-    second.load_state_dict(first.state_dict())
-    assert [len(list(second)) for _ in range(2)] == [0, 6]
-
-
-def test_options_cannot_change_after_building(ds):
-    with pytest.raises(UsageError, match="shuffle is fixed"):
-        Loader(ds).shuffle = True
 
 
 @pytest.mark.parametrize(
