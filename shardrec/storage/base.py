@@ -24,7 +24,7 @@ class Store(ABC):
     Names are relative and use "/". Failures are `StorageError`s that name the file.
     """
 
-    url: str  # For messages, so it holds no credentials.
+    url: str  # The folder as messages show it, without credentials.
     in_flight = 0  # How many reads to keep waiting at once; 0 where a read does not wait.
     gap = 128 << 10  # Ranges no further apart than this are cheaper to read as one.
     read_size = 1 << 20  # The best number of bytes to read at a time when going through a whole file.
@@ -54,7 +54,7 @@ class Store(ABC):
         return [self.read(name, offset, size) for offset, size in zip(offsets, sizes)]
 
     def forget(self, name: str) -> None:  # noqa: B027
-        """Drop any local copy of a file that failed a check, since the copy may be what is wrong."""
+        """Drop the open handle or cached copy of a file, so that the next read sees the file as it is now."""
 
     def close(self) -> None:  # noqa: B027
         """Release the files that this store holds open. A later read opens them again."""
@@ -87,7 +87,7 @@ class Store(ABC):
 
     @abstractmethod
     def lock(self) -> AbstractContextManager[object]:
-        """Be the folder's only writer, or raise at once."""
+        """Be the folder's only writer until the block ends. Raises at once if there is another."""
 
     def cut_short(self, name: str, end: int) -> DamageError:
         return DamageError(f"the file is cut short: it ends before byte {end:,}.", file=self.path(name))

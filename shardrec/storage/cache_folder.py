@@ -9,7 +9,6 @@ import os
 import threading
 import time
 import zlib
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -23,9 +22,8 @@ _STRIDE = PAGE + 4
 _FILLS = 16  # Entries being fetched at once on a machine. Each is in memory meanwhile.
 _PATIENCE = 120.0  # Seconds to wait for another's fetch. It may be a suspended process's.
 
-_thread_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_thread_locks.clear)
+# The keys are (process id, path), so that a forked child never waits for a lock that its parent held.
+_thread_locks: dict[tuple[int, str], threading.Lock] = {}
 
 
 def _checksum(page: memoryview, name: str, number: int) -> bytes:
@@ -162,32 +160,25 @@ class CacheFolder:
     @contextmanager
     def _lock(self, name: str) -> Iterator[bool]:
         """Exclude other threads and processes, or yield False after too long a wait."""
-        import filelock
+        from shardrec.storage.file_lock import ProcessLock  # Importing filelock installs hooks.
 
         os.makedirs(self._root, 0o700, exist_ok=True)
         os.makedirs(self._entries, exist_ok=True)
-        path = os.path.join(self._root, f"{name}.lock")
-        # Threads queue at their own lock, since the file's can only be polled.
-        threads, processes = _thread_locks[path], filelock.FileLock(path)
-        deadline = time.monotonic() + _PATIENCE
+        path, deadline = os.path.join(self._root, f"{name}.lock"), time.monotonic() + _PATIENCE
 
-        def take_file() -> bool:
-            with suppress(filelock.Timeout):
-                processes.acquire(POLL, poll_interval=0.01)
-            return processes.is_locked
+        def wait_for(take: Callable[[], bool], release: Callable[[], None]) -> bool:
+            while not take():
+                check_stop()
+                if time.monotonic() > deadline:
+                    return False
+            held.callback(release)
+            return True
 
+        # Threads queue at a lock of their own first, because a file lock can only be polled.
+        threads, processes = _thread_locks.setdefault((os.getpid(), path), threading.Lock()), ProcessLock(path)
         with ExitStack() as held:
-            for take, release in (
-                (lambda: threads.acquire(timeout=POLL), threads.release),
-                (take_file, processes.release),
-            ):
-                while not take():
-                    check_stop()
-                    if time.monotonic() > deadline:
-                        yield False
-                        return
-                held.callback(release)
-            yield True
+            my_turn = wait_for(lambda: threads.acquire(timeout=POLL), threads.release)
+            yield my_turn and wait_for(lambda: processes.take(POLL), processes.release)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

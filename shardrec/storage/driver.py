@@ -1,4 +1,4 @@
-"""Single requests to a remote folder, for any fsspec file system. Subclasses know HTTP and S3 better."""
+"""Single requests to a remote folder, through any fsspec file system. HTTP and S3 have subclasses."""
 
 import asyncio
 import os
@@ -7,13 +7,14 @@ import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import nullcontext
-from typing import Any, BinaryIO, NamedTuple, TypeVar, cast
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import fsspec
 
 from shardrec.errors import StorageError
 from shardrec.storage import network
 from shardrec.storage.base import Entry
+from shardrec.storage.local import temporary_file
 from shardrec.storage.retry import RangeIgnoredError, TransientError, retrying
 
 T = TypeVar("T")
@@ -24,19 +25,19 @@ _STAMPS = ("etag", "ETag", "generation", "mtime", "last_modified", "modify", "cr
 
 
 class Piece(NamedTuple):
-    """The start of a range, or all of it. It is empty only at the file's end."""
+    """The reply to a ranged request: all of the range or its first part. It is empty only past the file's end."""
 
     data: bytes
     total: int | None  # The file's size, if the reply tells.
 
 
 class Driver:
-    """One process's connection. Paths are relative to `url`, and only `upload` tries twice."""
+    """One process's connection to `url`, which paths are relative to. The caller retries all methods but `upload`."""
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self.url, self.options = url, options
         self.slots = asyncio.Semaphore(IN_FLIGHT)
-        self._process, self._connecting = os.getpid(), threading.Lock()
+        self._connecting = threading.Lock()
         self._connection: tuple[Any, str] | None = None
 
     @classmethod
@@ -104,7 +105,7 @@ class Driver:
             # The asynchronous drivers are object stores, where making a folder would make a bucket.
             if not fs.async_impl:
                 fs.makedirs(target.rpartition("/")[0], exist_ok=True)
-            fs.put_file(spool.name, target)
+            fs.put_file(spool_path, target)
 
         def publish(fs: Any, source: str) -> None:
             target = source.rsplit(".", 2)[0]
@@ -112,12 +113,14 @@ class Driver:
             if fs.exists(source) or fs.size(target) != size:
                 fs.mv(source, target)
 
-        # Only a copy on disk can be sent again: a driver's open file cannot go on after a failure.
+        # The data goes to a local file first, because a driver's open file cannot carry on after a failure.
         try:
-            with tempfile.TemporaryDirectory(prefix="shardrec-") as folder:
-                with open(f"{folder}/upload", "wb") as spool:
-                    yield cast(BinaryIO, spool)
-                    size = spool.tell()
+            descriptor, spool_path = tempfile.mkstemp(prefix="shardrec-")
+            os.close(descriptor)
+            with temporary_file(spool_path) as spool:
+                yield spool
+                size = spool.tell()
+                spool.close()
                 try:
                     network.run(self.retrying(lambda: self._call(send, temporary), file, size))
                     confirm()
@@ -129,14 +132,12 @@ class Driver:
             raise StorageError(f"{error.strerror or error}.", file=file) from None
 
     def tidy(self, request: Callable[[], Awaitable[object]]) -> None:
-        """One short try at cleaning up, which must neither hide nor delay the failure that called for it."""
+        """Make one short attempt at cleaning up after a failure, without hiding or delaying that failure."""
 
         async def attempt() -> None:
             await asyncio.wait_for(request(), _TIDY_SECONDS)
 
-        # What a forked child inherits is still in use by its parent.
-        if os.getpid() == self._process:
-            network.Job(attempt()).ends_within(_TIDY_SECONDS)
+        network.LoopTask(attempt()).ends_within(_TIDY_SECONDS)
 
     async def _call(self, function: Callable[[Any, str], T], path: str) -> T:
         def call() -> T:

@@ -17,41 +17,41 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Self
 
-import filelock
-
 from shardrec.errors import MissingFileError, StorageError
 from shardrec.storage.base import Store
+from shardrec.storage.file_lock import ProcessLock
 from shardrec.threads import stop_when
 
 LEASE = 120.0  # Seconds that a claim lasts unless it is renewed.
 
 
-def _pulse(name: str) -> str:
-    """A local file that a claim's owner keeps locked. Found unlocked, it proves that the owner is dead."""
+def _owner_file(name: str) -> str:
+    """The local file that a claim's owner keeps locked for as long as it lives."""
     return os.path.join(tempfile.gettempdir(), f"shardrec-{name}.lock")
 
 
 def _died_here(name: str) -> bool:
+    """Whether a claim's owner ran on this machine and is dead."""
     with suppress(OSError):
-        if os.path.exists(_pulse(name)):
-            with filelock.FileLock(_pulse(name), timeout=0):
-                return True
+        if os.path.exists(_owner_file(name)) and (lock := ProcessLock(_owner_file(name))).take():
+            lock.release()
+            return True
     return False
 
 
 class Lease:
-    """Held inside `with`. `claims` is the folder of claims, and `release` removes one without raising."""
+    """The right to write, held inside `with`. `claims` is the folder of claims. `release` removes one, quietly."""
 
     def __init__(self, claims: Store, url: str, release: Callable[[str], None]) -> None:
         self._claims, self._url, self._release = claims, url, release
         self._name, self._process = secrets.token_hex(8), os.getpid()
-        self._alive = filelock.FileLock(_pulse(self._name), timeout=0, thread_local=False)
+        self._alive = ProcessLock(_owner_file(self._name), thread_local=False)
         self._done = threading.Event()
         self._renewer = threading.Thread(target=self._keep, name="lease", daemon=True)
         self._renewed, self._lost = 0.0, False
 
     def __enter__(self) -> Self:
-        self._alive.acquire()
+        self._alive.take()
         try:
             # Writers that start together may each see the other. Both step back, and one returns sooner.
             for pause in (0.1, 0.3, 0):
@@ -70,12 +70,12 @@ class Lease:
         if os.getpid() != self._process:
             return
         self._done.set()
-        if self._renewer.is_alive():
+        if self._renewer.is_alive() and self._renewer is not threading.current_thread():
             self._renewer.join()
         self._release(self._name)
         self._alive.release()
         with suppress(OSError):
-            os.unlink(_pulse(self._name))
+            os.unlink(_owner_file(self._name))
 
     def confirm(self) -> None:
         """Raise if the claim lapsed, as when a machine sleeps, and another writer has been here since."""
@@ -95,7 +95,7 @@ class Lease:
             self._lost = True
             return
         lapsed = time.time() - self._renewed > LEASE / 2
-        # While the claim is in force, a rival's is only that of a writer about to be refused.
+        # While our claim is in force, any other claim belongs to a writer that is about to be refused.
         if not lapsed:
             self._renewed = self._put()
         elif self._claim() is not None:
@@ -118,7 +118,7 @@ class Lease:
                 self._claims.delete(name)
                 with suppress(OSError):
                     if _died_here(name):
-                        os.unlink(_pulse(name))
+                        os.unlink(_owner_file(name))
         self._renewed = now
         return None
 

@@ -1,22 +1,32 @@
-"""One event loop a process, on which all requests run, and the connections that live on it."""
+"""The event loop on which all of a process's requests run. It starts with the first request."""
 
 import asyncio
-import atexit
 import os
 import selectors
 import threading
+import weakref
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
+from shardrec.errors import StorageError
 from shardrec.threads import POLL, check_stop
 
 T = TypeVar("T")
 
 
+class _RequestThread(threading.Thread):
+    """A thread that requests depend on. It is a daemon, since a request that hangs must not keep the process alive."""
+
+    def __init__(self, target: Callable[[], None]) -> None:
+        super().__init__(target=target, name="network", daemon=True)
+
+
 class _Network:
+    """The loop, and the connections that live on it."""
+
     def __init__(self) -> None:
         self.selector = selectors.DefaultSelector()
         self.loop = asyncio.SelectorEventLoop(self.selector)
@@ -24,10 +34,16 @@ class _Network:
         self.closers: list[Callable[[], Awaitable[object]]] = []
         self._submitted: deque[Callable[[], object]] = deque()
         self._woken = False
-        threading.Thread(target=self.loop.run_forever, name="network", daemon=True).start()
+
+    def start(self) -> None:
+        _RequestThread(self.loop.run_forever).start()
+        # At exit, finalizers run newest first. A writer's therefore still has its connection.
+        self._at_exit = weakref.finalize(self, self._close)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._leave_to_parent)
 
     def submit(self, call: Callable[[], object]) -> None:
-        """Have the loop make a call, in order. One wake-up serves all that arrive before it runs."""
+        """Have the loop make a call, in order. One wake-up serves all the calls that arrive before it runs."""
         self._submitted.append(call)
         if not self._woken:
             try:
@@ -42,42 +58,33 @@ class _Network:
         while self._submitted:
             self._submitted.popleft()()
 
-    async def close(self) -> None:
-        await asyncio.gather(*(close() for close in self.closers), return_exceptions=True)
+    def _leave_to_parent(self) -> None:
+        """The fork hook keeps this object alive, since collecting it would close the parent's connections."""
+        _current.clear()
+        self._at_exit.detach()
+        # The kernel's list of watched sockets is shared with the parent, so the child must not edit it.
+        with suppress(OSError):
+            self.selector.close()
+        self.loop.set_exception_handler(lambda loop, context: None)
+
+    def _close(self) -> None:
+        async def close_all() -> None:
+            await asyncio.gather(*(close() for close in self.closers), return_exceptions=True)
+
+        LoopTask(close_all()).ends_within(1)
 
 
-_starting = threading.Lock()
-_current: _Network | None = None
-_inherited: list[_Network] = []  # Never collected, since that would close connections that the parent is using.
+_current: dict[int, _Network] = {}  # By process id. `setdefault` settles a race without a lock for a fork to inherit.
 
 
 def _network() -> _Network:
-    global _current
-    if _current is None:
-        with _starting:
-            _current = _current or _Network()
-    return _current
-
-
-def _after_fork() -> None:
-    global _current, _starting
-    if _current:
-        # The kernel's list of watched sockets is the parent's too: let go of it before anything can edit it.
-        with suppress(OSError):
-            _current.selector.close()
-        _current.loop.set_exception_handler(lambda loop, context: None)
-        _inherited.append(_current)
-    _current, _starting = None, threading.Lock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
-
-
-@atexit.register
-def _close() -> None:
-    if _current:
-        Job(_current.close()).ends_within(1)
+    process = os.getpid()
+    if process not in _current:
+        if _current.setdefault(process, new := _Network()) is new:
+            new.start()
+        else:
+            new.loop.close()
+    return _current[process]
 
 
 def shared(key: object, make: Callable[[], T]) -> T:
@@ -90,7 +97,7 @@ def at_exit(close: Callable[[], Awaitable[object]]) -> None:
     _network().closers.append(close)
 
 
-class Job(Generic[T]):
+class LoopTask(Generic[T]):
     """A coroutine that has been started on the loop, for one thread to wait on.
 
     `asyncio.run_coroutine_threadsafe` does the same with more wake-ups, which are much of a request's cost.
@@ -109,11 +116,14 @@ class Job(Generic[T]):
         return ended
 
     def result(self) -> T:
-        """Ctrl-C, or this thread's being told to stop, cancels the work."""
+        """Wait for the result. Ctrl-C cancels the work, and so does `check_stop`."""
         try:
             check_stop()
             while not self.ends_within(POLL):
                 check_stop()
+                if isinstance(threading.current_thread(), _RequestThread):
+                    # The garbage collector can run the clean-up of an abandoned writer on any thread.
+                    raise StorageError("a request cannot be waited for on the thread that would serve it.")
         except BaseException:
             self.cancel()
             raise
@@ -122,7 +132,7 @@ class Job(Generic[T]):
         return self._value
 
     def cancel(self) -> None:
-        # One turn later, since a coroutine that is cancelled before it starts is reported as never awaited.
+        # This waits one turn of the loop, since a coroutine cancelled before it starts is reported as never awaited.
         self._network.submit(lambda: self._network.loop.call_soon(self._task.cancel))
 
     def _begin(self) -> None:
@@ -137,11 +147,11 @@ class Job(Generic[T]):
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:
-    return Job(work).result()
+    return LoopTask(work).result()
 
 
 async def on_thread(function: Callable[[], T]) -> T:
-    """Await a blocking call. It gets a daemon thread, since a call that hangs must not keep the process alive."""
+    """Await a blocking call."""
     future: Future[T] = Future()
 
     def call() -> None:
@@ -151,5 +161,5 @@ async def on_thread(function: Callable[[], T]) -> T:
             except BaseException as error:
                 future.set_exception(error)
 
-    threading.Thread(target=call, name="network-call", daemon=True).start()
+    _RequestThread(call).start()
     return await asyncio.wrap_future(future)

@@ -56,7 +56,7 @@ def _driver_for(scheme: str) -> type[Driver]:
 
 
 class RemoteStore(Store):
-    """Holds no connection itself: each process makes its own, shared by all its stores of one origin."""
+    """A store holds no connection. Each process makes one for an origin, and all its stores share that."""
 
     in_flight = IN_FLIGHT
     gap = 256 << 10

@@ -1,4 +1,4 @@
-"""Which failures are tried again, for how long, and what they are called in the end."""
+"""Which failed requests are tried again, for how long, and how the last failure is reported."""
 
 import asyncio
 import random
@@ -18,7 +18,7 @@ TIMEOUT = 15.0  # Seconds of silence.
 SLOWEST = 10_000  # Bytes a second. A transfer that only trickles has timed out too.
 
 _PASSING_STATUSES = {408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524}
-# By name, since each driver has its own classes and most drivers are not installed.
+# Errors are known by name, because each driver has its own classes and most drivers are not installed.
 _PASSING_ERRORS = {
     *("ConnectionError", "EOFError", "TimeoutError", "TransientError"),
     *("ClientConnectionError", "ClientPayloadError"),  # aiohttp
@@ -41,7 +41,7 @@ class TransientError(Exception):
 
 
 class RangeIgnoredError(TransientError):
-    """Proxies do this while they fill their cache, other servers always."""
+    """The server sent the whole file. A proxy may do so only while it fills its cache, so this is retried."""
 
     def __init__(self) -> None:
         super().__init__("the server ignores Range requests, so each sample would cost a whole file")
@@ -83,7 +83,7 @@ async def retrying(
             raise
         except Exception as error:
             failure = error
-        # Outside the handler, so that the driver's error, which may quote the URL, is not chained to ours.
+        # Raising outside the handler keeps the driver's error, which may quote the URL, from being chained to ours.
         ignored += isinstance(failure, RangeIgnoredError)
         if not is_transient(failure) or attempt >= ATTEMPTS or ignored >= 3:
             raise _named(failure, attempt, url).at(file=file)

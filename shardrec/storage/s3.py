@@ -1,6 +1,8 @@
-"""S3, through s3fs's client."""
+"""S3, through the botocore client that s3fs sets up from the user's options."""
 
+import asyncio
 import io
+import os
 import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -8,14 +10,16 @@ from typing import Any, BinaryIO, cast
 from urllib.parse import unquote
 from urllib.request import getproxies
 
+from botocore.exceptions import ClientError
 from s3fs import S3FileSystem
+from s3fs.errors import translate_boto_error
 from yarl import URL
 
 from shardrec.errors import MissingFileError
 from shardrec.storage import network, retry
 from shardrec.storage.base import Entry
 from shardrec.storage.driver import IN_FLIGHT, Driver, Piece
-from shardrec.storage.web import Client, check_length, check_range, range_header
+from shardrec.storage.web import HttpClient, check_length, check_range, range_header
 
 PART = 8 << 20
 _PARTS_IN_FLIGHT = 3
@@ -41,13 +45,16 @@ class S3Driver(Driver):
         }
         fixed = {"config_kwargs": config, "asynchronous": True, "skip_instance_cache": True}
         self._fs = S3FileSystem(**{**login, **options, **fixed})
-        self._fs.retries = 1
-        network.at_exit(self._close)
+        self._s3: Any = None
+        self._connecting_s3 = asyncio.Lock()
+        self._defaults = dict(options.get("s3_additional_kwargs") or {})  # Each goes with the requests that take it.
+        if options.get("requester_pays"):
+            self._defaults["RequestPayer"] = "requester"
         plain = {*options, *options.get("client_kwargs", ())} <= _PLAIN_OPTIONS
         self._use_links = plain and not getproxies().keys() & {"http", "https"}
         self._links: dict[str, URL] = {}
         self._links_made = time.time()
-        self._client = network.shared((Client, "{}"), lambda: Client({}))
+        self._http = network.shared((HttpClient, "{}"), lambda: HttpClient({}))
 
     @classmethod
     def split(cls, url: str) -> tuple[str, str]:
@@ -55,13 +62,19 @@ class S3Driver(Driver):
         return f"s3://{bucket}", path.strip("/")
 
     async def call(self, method: str, **arguments: Any) -> Any:
-        return await self._fs._call_s3(method, Bucket=self._bucket, **arguments)
+        s3 = await self._connect()
+        accepted = s3.meta.service_model.operation_model(s3.meta.method_to_api_mapping[method]).input_shape.members
+        defaults = {name: value for name, value in self._defaults.items() if name in accepted}
+        try:
+            return await getattr(s3, method)(**defaults | arguments, Bucket=self._bucket)
+        except ClientError as error:
+            raise translate_boto_error(error) from error
 
     async def fetch(self, path: str, offset: int, size: int) -> Piece:
         if not self._use_links:
             return await self._get_range(path, offset, size)
         try:
-            return await self._client.fetch(await self._link(path), offset, size, allow_redirects=False)
+            return await self._http.fetch(await self._link(path), offset, size, allow_redirects=False)
         except Exception as error:
             if retry.is_transient(error) or retry.status_of(error) == 404:
                 raise
@@ -105,7 +118,8 @@ class S3Driver(Driver):
         if not 0 <= time.time() - self._links_made < _LINK_SECONDS:
             self._links, self._links_made = {}, time.time()
         if (link := self._links.get(path)) is None:
-            signed = await self._fs._url(f"{self._bucket}/{path}", expires=3 * _LINK_SECONDS)
+            s3, target = await self._connect(), {"Bucket": self._bucket, "Key": path}
+            signed = await s3.generate_presigned_url("get_object", target, ExpiresIn=3 * _LINK_SECONDS)
             link = self._links[path] = URL(signed, encoded=True)
         return link
 
@@ -130,9 +144,13 @@ class S3Driver(Driver):
                 return found
             arguments["ContinuationToken"] = page["NextContinuationToken"]
 
-    async def _close(self) -> None:
-        if self._fs._s3 is not None:
-            await self._fs._s3creator.__aexit__(None, None, None)
+    async def _connect(self) -> Any:
+        async with self._connecting_s3:
+            if self._s3 is None:
+                await self._fs.set_session()
+                self._s3 = await self._fs.get_s3(self._bucket)
+                network.at_exit(self._s3.close)
+        return self._s3
 
 
 class _Upload(io.RawIOBase):
@@ -141,8 +159,9 @@ class _Upload(io.RawIOBase):
     def __init__(self, driver: S3Driver, path: str, file: str) -> None:
         self._driver, self._path, self._file = driver, path, file
         self._pending, self._position = bytearray(), 0
-        self._parts: list[network.Job[Any]] = []
+        self._parts: list[network.LoopTask[Any]] = []
         self._id: str | None = None
+        self._process = os.getpid()
         self._mark = {"upload": secrets.token_hex(8)}
 
     def writable(self) -> bool:
@@ -175,12 +194,14 @@ class _Upload(io.RawIOBase):
         try:
             self._start("complete_multipart_upload", None, UploadId=self._id, MultipartUpload={"Parts": parts}).result()
         except MissingFileError:
-            # The upload is gone, which is as it should be if only the reply to an earlier attempt was lost.
+            # An earlier attempt may have completed the upload and lost its reply. The object then has our mark.
             metadata = self._start("head_object", 0).result()["Metadata"]
             if self._mark["upload"] not in metadata.values():
                 raise
 
     def abort(self) -> None:
+        if os.getpid() != self._process:
+            return  # The upload is the parent's.
         for part in self._parts:
             part.cancel()
         if self._id is not None:
@@ -196,8 +217,8 @@ class _Upload(io.RawIOBase):
         number = len(self._parts) + 1
         self._parts.append(self._start("upload_part", len(body), UploadId=self._id, PartNumber=number, Body=body))
 
-    def _start(self, method: str, size: int | None, **arguments: Any) -> network.Job[Any]:
+    def _start(self, method: str, size: int | None, **arguments: Any) -> network.LoopTask[Any]:
         def request() -> Any:
             return self._driver.call(method, Key=self._path, **arguments)
 
-        return network.Job(self._driver.retrying(request, self._file, size))
+        return network.LoopTask(self._driver.retrying(request, self._file, size))

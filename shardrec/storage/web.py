@@ -25,7 +25,7 @@ def range_header(offset: int, size: int) -> str:
 
 
 def check_range(content_range: str | None, length: int | None, offset: int, size: int) -> tuple[int, int | None]:
-    """From a reply's headers, how many of the wanted bytes it holds and the file's size. Others are refused unread."""
+    """How many of the wanted bytes a reply holds, and the file's size. A reply with any other bytes is refused."""
     if content_range is None:
         if length is None or (length and offset) or length > size:
             raise RangeIgnoredError
@@ -43,7 +43,7 @@ def check_length(data: bytes, count: int) -> bytes:
     return data
 
 
-class Client:
+class HttpClient:
     """GET requests, with the options that fsspec's HTTP file system takes."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
@@ -79,7 +79,7 @@ class Client:
 class HttpDriver(Driver):
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         super().__init__(url, options)
-        self._client = network.shared((Client, repr(options)), lambda: Client(options))
+        self._client = network.shared((HttpClient, repr(options)), lambda: HttpClient(options))
         folder, mark, query = url.partition("#")[0].partition("?")
         self._folder, self._query = quote(folder.rstrip("/"), _AS_TYPED), mark + quote(query, _AS_TYPED)
 
@@ -93,14 +93,14 @@ class HttpDriver(Driver):
             return await reply.read()
 
     async def size(self, path: str) -> int:
-        # Not HEAD, which a URL signed for GET does not allow.
+        # A URL that is signed for GET does not allow HEAD.
         async with await self._client.get(self._locate(path), {"Range": range_header(0, 1)}) as reply:
             if reply.status == 416:
                 return 0
             total = reply.content_length
             if reply.status == 206:
                 total = check_range(reply.headers.get("Content-Range", ""), total, 0, 1)[1]
-                await reply.read()  # This keeps the connection.
+                await reply.read()  # Reading the body lets the connection be used again.
         if total is None:
             raise StorageError("the server does not tell the file's size.")
         return total

@@ -1,5 +1,6 @@
 """What every store promises, and how remote ones behave when the network does not."""
 
+import errno
 import json
 import multiprocessing
 import os
@@ -13,6 +14,7 @@ import time
 import traceback
 import tracemalloc
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import fsspec
@@ -134,7 +136,7 @@ def test_missing_file_is_named(store):
     for read in (store.size, store.read_file, lambda name: store.read(name, 0, 1)):
         with pytest.raises(MissingFileError) as caught:
             read("absent")
-        assert caught.value.file == f"{store.url}/absent"
+        assert caught.value.file == store.url + ("/" if "://" in store.url else os.sep) + "absent"
 
 
 def test_pickled_store_reads_the_same(store):
@@ -208,6 +210,56 @@ def test_link_that_leads_nowhere_is_listed_and_named_when_read(tmp_path):
                 read(name)
 
 
+def test_paths_in_messages_use_one_separator(tmp_path):
+    store = open_store(f"{tmp_path}/a/").child("b")
+    assert store.path("c/d.jpg") == str(tmp_path / "a" / "b" / "c" / "d.jpg")
+
+
+def test_closed_store_holds_no_file_and_can_read_again(folder):
+    store = open_store(folder)
+    for _ in range(2):
+        assert store.read("data", 0, 9) == DATA[:9]
+        (file,) = [file.raw for (owner, _), file in local._open_files.items() if owner is store._owner]
+        store.close()
+        assert file.closed
+
+
+@pytest.mark.parametrize("number", [errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF, errno.EACCES, errno.EIO])
+def test_sync_that_is_not_offered_does_not_fail_a_write_but_one_that_fails_does(tmp_path, monkeypatch, number):
+    def fail(*arguments):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(os, "fsync", fail)
+    monkeypatch.setattr(os, "posix_fadvise", fail, raising=False)
+    with pytest.raises(StorageError, match="output error") if number == errno.EIO else nullcontext():
+        put(open_store(tmp_path), "file", DATA * 5)
+    assert [file.stat().st_size for file in tmp_path.iterdir()] == ([] if number == errno.EIO else [5 * len(DATA)])
+
+
+def test_importing_installs_no_hook():
+    code = """if True:
+        import atexit, os, sys, threading
+
+        def note(*arguments, **options):
+            if (caller := sys._getframe(1).f_globals["__name__"]).startswith("shardrec"):
+                print(caller)
+
+        os.register_at_fork = atexit.register = sys.addaudithook = note
+        import shardrec.integrity.recovery, shardrec.storage.cache, shardrec.storage.network, shardrec.writer
+        print("filelock" in sys.modules, threading.active_count())
+    """
+    assert python(code).communicate()[0] == "False 1\n"
+
+
+def test_extra_s3_arguments_go_with_the_requests_that_take_them(bucket):
+    extra = {"s3_additional_kwargs": {"StorageClass": "STANDARD_IA"}, "requester_pays": True}
+    store = open_store(bucket.folder(), bucket.options | extra)
+    put(store, "file", b"123")
+    assert store.read("file", 1, 2) == b"23"
+    sent = [(r.method, r.headers.get("x-amz-storage-class"), r.headers["x-amz-request-payer"]) for r in bucket.requests]
+    assert sent == [("PUT", "STANDARD_IA", "requester"), ("GET", None, "requester")]
+
+
 def test_file_url_is_a_local_folder(tmp_path):
     put(open_store((tmp_path / "a b").as_uri()), "file", b"1")
     assert (tmp_path / "a b" / "file").read_bytes() == b"1"
@@ -272,14 +324,14 @@ def test_every_read_in_flight_has_a_connection_and_can_be_stopped(served):
     store, server = served
     server.inject("hang")
     stop = threading.Event()
-    with ThreadPoolExecutor(store.in_flight, initializer=stop_when, initargs=(stop,)) as pool:
-        reads = [pool.submit(store.read, "data", number, 1) for number in range(store.in_flight)]
+    with ThreadPoolExecutor(store.parallel_reads(1), initializer=stop_when, initargs=(stop,)) as pool:
+        reads = [pool.submit(store.read, "data", number, 1) for number in range(store.parallel_reads(1))]
         deadline = time.monotonic() + 10
-        while len(server.requests) < store.in_flight and time.monotonic() < deadline:
+        while len(server.requests) < store.parallel_reads(1) and time.monotonic() < deadline:
             time.sleep(0.01)
         waiting = len(server.requests)
         stop.set()
-    assert waiting == store.in_flight
+    assert waiting == store.parallel_reads(1)
     assert all(isinstance(read.exception(), CancelledError) for read in reads)
 
 
