@@ -12,7 +12,6 @@ from shardrec.cpus import cores
 from shardrec.dataset import Dataset
 from shardrec.dataset.reader import Reader
 from shardrec.errors import ShardrecError, UsageError
-from shardrec.format.packing import crc
 from shardrec.loader import ranks
 from shardrec.loader.batch import Assembly
 from shardrec.loader.collate import Padding
@@ -68,9 +67,7 @@ class Loader:
         self._inline = not (self.threads or self.map) and self.recipe.reader.is_light()
         self.threads = self.threads or max(self.recipe.reader.threads(), cores() if self.map else 1)
         self.plan = self._plan(self.world_size)
-        left_over = (self.epoch_size or len(self.dataset)) % (self.batch_size * self.world_size)
-        filler = left_over > 0 and (self.tail == "pad" or (self.tail == "short" and left_over < self.world_size))
-        self.has_filler = filler or self.recipe.tolerant or (self.max_pixels is not None and self.world_size > 1)
+        self.has_filler = self.plan.has_filler or self.recipe.tolerant
         self.recipe.check(self.batch_size, self.has_filler)
         self.damaged: dict[str, ShardrecError] = {}  # By key, the samples that on_damage="fill" has replaced.
         self._progress = Progress(len(self.plan))
@@ -217,16 +214,9 @@ class Loader:
         return Plan(len(self.dataset), self.batch_size, world_size, shapes=shapes, epoch_size=self.epoch_size, **order)
 
     def _identity(self) -> dict[str, Any]:
-        plan = self.plan
         return {
             "dataset": self.dataset.fingerprint,
-            "global_batch_size": plan.batch_size * plan.world_size,
-            "shuffle": bool(plan.shuffle),
-            "seed": plan.seed,
-            "tail": plan.tail,
-            "buckets": None if plan.buckets is None else np.array(plan.buckets).tolist(),
-            "max_pixels": plan.max_pixels and [plan.max_pixels, plan.world_size, self.pad_multiple],
-            "weights": None if plan.weights is None else [crc(np.asarray(plan.weights).tobytes()), plan.epoch_size],
+            **self.plan.inputs,
             "transform": [transform.describe() for transform in self.recipe.transforms],
         }
 

@@ -4,7 +4,6 @@ import pickle
 import tracemalloc
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -14,9 +13,23 @@ from hypothesis import strategies as st
 
 from shardrec import draws
 from shardrec.errors import UsageError
-from shardrec.loader.plan import Plan
+from shardrec.loader import plan as planning
 
 GAMMA = 0x9E3779B97F4A7C15
+
+
+class Plan(planning.Plan):
+    """A plan that remembers its options, for the tests to read and vary."""
+
+    def __init__(self, size, batch_size, world_size=1, **options):
+        super().__init__(size, batch_size, world_size, **options)
+        self.options = {"size": size, "batch_size": batch_size, "world_size": world_size, **options}
+        for name in "size", "shapes", "weights", "epoch_size", "max_pixels":
+            setattr(self, name, self.options.get(name))
+
+
+def replace(plan, **changes):
+    return Plan(**plan.options | changes)
 
 
 def mix(z):
@@ -171,7 +184,25 @@ def test_length_and_batch_sizes_follow_the_tail(plan, epoch):
         assert max(counts) - min(counts) <= 1
         expected = [plan.batch_size if plan.tail != "short" else max(count, 1) for count in counts]
         assert [len(batch.indices) for batch in step] == expected
-    assert all(len(batch) == width for batch in global_batches(plan, epoch)[:-1])
+    sizes = [len(batch) for batch in global_batches(plan, epoch)]
+    assert all(size == width for size in sizes[:-2])
+    if len(sizes) > 1 and sizes[-2] != width:
+        assert plan.tail == "short"
+        assert total % width < plan.world_size
+        assert sizes[-2] - sizes[-1] in (0, 1)
+
+
+@given(plans(), epochs)
+def test_filler_comes_only_when_asked_for_or_when_samples_are_too_few(plan, epoch):
+    filler = not all(batch.valid.all() for step in steps(plan, epoch) for batch in step)
+    assert plan.has_filler == filler
+    if plan.tail == "short":
+        assert filler == ((plan.epoch_size or plan.size) < len(plan) * plan.world_size)
+
+
+def test_nine_samples_on_two_ranks_share_their_two_steps():
+    batches = [[batch.indices.tolist() for batch in step] for step in steps(Plan(9, 4, 2))]
+    assert batches == [[[0, 1, 2], [3, 4]], [[5, 6], [7, 8]]]
 
 
 @given(plans(), epochs)
@@ -188,10 +219,11 @@ def test_positions_count_through_the_epoch_and_filler_repeats_a_sample_of_its_st
 
 
 @given(plans(["plain", "weights"]), epochs)
-def test_global_batches_do_not_depend_on_the_world_size(plan, epoch):
+def test_the_order_and_all_but_two_steps_do_not_depend_on_the_world_size(plan, epoch):
     alone = replace(plan, batch_size=plan.batch_size * plan.world_size, world_size=1)
     for part in "indices", "positions":
-        assert global_batches(alone, epoch, part) == global_batches(plan, epoch, part)
+        assert seen(alone, epoch, part) == seen(plan, epoch, part)
+        assert global_batches(alone, epoch, part)[:-2] == global_batches(plan, epoch, part)[:-2]
 
 
 @given(plans(), epochs)
@@ -323,6 +355,18 @@ def test_planning_takes_little_memory(size, option, megabytes):
         tracemalloc.stop()
 
 
+def test_ten_billion_draws_take_little_memory_and_follow_the_weights():
+    tracemalloc.start()
+    try:
+        plan = Plan(3, 10_000, weights=[1, 0, 3], epoch_size=10**10)
+        drawn = [plan.step(0, step).indices for step in (0, 10**6 - 1)]
+        assert tracemalloc.get_traced_memory()[1] < 40 * 10**6
+    finally:
+        tracemalloc.stop()
+    assert len(plan) == 10**6
+    assert np.bincount(np.ravel(drawn)) / 20_000 == pytest.approx([0.25, 0, 0.75], abs=0.02)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -336,7 +380,6 @@ def test_planning_takes_little_memory(size, option, megabytes):
         ({"buckets": True}, "buckets must be"),
         ({"buckets": "many"}, "buckets must be"),
         ({"buckets": [2, 1]}, "rising order"),
-        ({"buckets": 2, "shapes": None}, "need shapes"),
         ({"max_pixels": 29}, "Sample 1 is 5 x 6"),
         ({"max_pixels": 99, "tail": "pad"}, "cannot be combined"),
         ({"max_pixels": 99, "weights": [1, 1, 1]}, "cannot be combined"),
@@ -346,6 +389,8 @@ def test_planning_takes_little_memory(size, option, megabytes):
         ({"weights": [0, 0, 0]}, "All weights are zero"),
         ({"weights": [1, 1, 1], "epoch_size": 0}, "epoch_size must be"),
         ({"epoch_size": 2}, "needs weights"),
+        ({"weights": [1, 1, 1], "epoch_size": 10**10 + 1}, "limit of 10,000,000,000"),
+        ({"weights": [1, 1, 1], "epoch_size": 10**10, "buckets": 2}, "limit of 100,000,000 with buckets"),
     ],
 )
 def test_options_that_cannot_work_are_refused(options, message):
