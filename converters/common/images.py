@@ -7,12 +7,9 @@ from contextlib import suppress
 from typing import Any
 
 from shardrec import Image, InputError
-from shardrec.conversion import File, Picture
+from shardrec.conversion import IMAGE_SUFFIXES, File, Picture
 
-# The bytes say what a file is; its suffix says whether it is meant as an image, so that a broken one is reported.
-SUFFIXES = frozenset(
-    ".avif .bmp .gif .heic .jfif .jp2 .jpe .jpeg .jpg .jxl .mpo .pbm .pgm .png .pnm .ppm .tif .tiff .webp".split()  # noqa: SIM905
-)
+SUFFIXES = IMAGE_SUFFIXES
 IMAGENET_CLASS = re.compile(r"n\d{8}\.tar")
 _ENOUGH, _MOST_TRIED, _MOST_BYTES = 8, 256, 32 << 20
 

@@ -32,11 +32,17 @@ _THRESHOLD_HINT = "If the masks have only two tones, give --threshold 128."
 class MaskOptions:
     """The options that say what the values in masks mean. In Python, they also take dicts and lists."""
 
-    remap: tuple[str, ...] = option((), "OLD=NEW, such as 255=1. May be repeated. Other values stay.")
+    remap: tuple[str, ...] | Mapping[int, int] = option(
+        (), "OLD=NEW, such as 255=1. May be repeated. Other values stay."
+    )
     threshold: int | None = option(None, "For masks of two tones: this value and above become 1, and the rest 0.")
     ignore: int | None = option(None, "The value, after --remap, of pixels without a label.")
-    names: str | None = option(None, "Class names from id 0, with commas between, or a file with one on each line.")
-    colors: tuple[str, ...] = option((), "R,G,B or #RRGGBB of each class from id 0, or a file with one on each line.")
+    names: str | Collection[str] | None = option(
+        None, "Class names from id 0, with commas between, or a file with one on each line."
+    )
+    colors: tuple[str, ...] | Collection[Any] = option(
+        (), "R,G,B or #RRGGBB of each class from id 0, or a file with one on each line."
+    )
     mask_dtype: str | None = option(None, "By default, that of the files.", _DTYPES)
 
 

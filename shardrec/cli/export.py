@@ -5,22 +5,20 @@ import json
 import click
 
 from shardrec import dataset as datasets
-from shardrec.errors import printable
+from shardrec.cli.conventions import echo_lines, field_option, json_option, threads_option
 from shardrec.exports import KINDS, export
-from shardrec.units import human_bytes
-
-_POSITIVE = click.IntRange(min=1)
+from shardrec.viewing.units import human_bytes
 
 
 @click.command("export")
 @click.argument("kind", type=click.Choice(KINDS))
 @click.argument("dataset")
 @click.argument("out")
-@click.option("--field", "fields", multiple=True, metavar="NAME", help="Only this field. May be repeated.")
+@field_option
 @click.option("--name", help="For tfrecord and coco: what files are named after. By default, DATASET's folder.")
-@click.option("--shard-bytes", type=_POSITIVE, metavar="N", help="For tfrecord: bytes per file. By default, 128 MiB.")
-@click.option("--threads", type=_POSITIVE, metavar="N", help="By default, all cores.")
-@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@click.option("--shard-bytes", type=int, metavar="N", help="For tfrecord: bytes per file. By default, 128 MiB.")
+@threads_option
+@json_option
 def command(
     kind: str, dataset: str, out: str, fields: tuple[str, ...], threads: int | None, as_json: bool, **options: object
 ) -> None:
@@ -35,4 +33,4 @@ def command(
     given = {name: value for name, value in options.items() if value is not None}
     done = export(kind, ds.select(*fields) if fields else ds, out, threads=threads, progress=None, **given)
     lines = [f"{done.path}: {done.samples:,} samples, {human_bytes(done.bytes)}", *done.messages]
-    click.echo(json.dumps(vars(done)) if as_json else "\n".join(map(printable, lines)))
+    echo_lines([json.dumps(vars(done))] if as_json else lines)

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import click
 
-from shardrec.cli import SAMPLES_LEFT_OUT
-from shardrec.cli.verify import deep_option, json_option, threads_option
+from shardrec.cli.conventions import SAMPLES_LEFT_OUT, json_option, threads_option
+from shardrec.cli.verify import deep_option
 from shardrec.errors import printable
 from shardrec.integrity.recovery import Repair, repair
 

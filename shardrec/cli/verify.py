@@ -6,14 +6,12 @@ import sys
 
 import click
 
-from shardrec.cli import FAILED
+from shardrec.cli.conventions import FAILED, json_option, threads_option
 from shardrec.errors import printable
 from shardrec.integrity.verification import verify
-from shardrec.units import human_bytes
+from shardrec.viewing.units import human_bytes
 
 deep_option = click.option("--deep", is_flag=True, help="Also decode every value.")
-threads_option = click.option("--threads", type=click.IntRange(min=1), metavar="N", help="By default, all cores.")
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 
 
 @click.command("verify")

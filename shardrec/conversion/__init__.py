@@ -1,8 +1,12 @@
 """What converters are written with. docs/converters.md shows how."""
 
 from shardrec.conversion.failures import LayoutError
-from shardrec.conversion.listing import Item, Listing, Split, option
-from shardrec.conversion.source import File, Root, Source, members, unzipped
+from shardrec.conversion.listing import Item, Listing, Split
+from shardrec.conversion.options import option
+from shardrec.conversion.sources.archives import members
+from shardrec.conversion.sources.files import IMAGE_SUFFIXES, File
+from shardrec.conversion.sources.inflating import unzipped
+from shardrec.conversion.sources.source import Root, Source
 from shardrec.errors import located
 from shardrec.format import tfrecord
 from shardrec.imagefiles import measure, sniff
@@ -10,6 +14,6 @@ from shardrec.pixels.picture import Picture
 from shardrec.writer.encoder import Sizes
 
 __all__ = [
-    "File", "Item", "LayoutError", "Listing", "Picture", "Root", "Sizes", "Source", "Split", "located", "measure",
-    "members", "option", "sniff", "tfrecord", "unzipped",
+    "IMAGE_SUFFIXES", "File", "Item", "LayoutError", "Listing", "Picture", "Root", "Sizes", "Source", "Split",
+    "located", "measure", "members", "option", "sniff", "tfrecord", "unzipped",
 ]  # fmt: skip

@@ -5,24 +5,24 @@ from concurrent.futures import Executor, as_completed, wait
 from contextlib import ExitStack, closing
 from typing import Any
 
-from shardrec.conversion.tasks import Task
+from shardrec.conversion.tasks import ShardTask
 from shardrec.errors import ShardrecError, StorageError, UsageError, require
 from shardrec.format.shard import Summary
 from shardrec.threads import ahead
 
 _CONNECT_SECONDS = 30
 
-Results = Generator[tuple[Task, Summary], None, None]
-Finished = Generator[tuple[Task, Any], None, None]  # Tasks with their futures, as they end.
+Results = Generator[tuple[ShardTask, Summary], None, None]
+Finished = Generator[tuple[ShardTask, Any], None, None]  # Each task with its future, in the order they end.
 
 
-def run_here(tasks: Sequence[Task], threads: int, advance: Callable[[int], object]) -> Results:
+def run_here(tasks: Sequence[ShardTask], threads: int, advance: Callable[[int], object]) -> Results:
     # Two shards at a time keep the cores busy while one of them waits for the disk.
     with closing(ahead(lambda task: task.run(threads, advance), tasks, 2)) as summaries:
         yield from zip(tasks, summaries)
 
 
-def run_on(executor: Any, tasks: Sequence[Task], advance: Callable[[int], object]) -> Results:
+def run_on(executor: Any, tasks: Sequence[ShardTask], advance: Callable[[int], object]) -> Results:
     """`executor` is a `concurrent.futures.Executor`, a Dask client, or the address of a Dask scheduler."""
     with ExitStack() as stack:
         if isinstance(executor, str):
@@ -37,11 +37,11 @@ def run_on(executor: Any, tasks: Sequence[Task], advance: Callable[[int], object
             yield task, summary
 
 
-def _on_executor(executor: Executor, tasks: Sequence[Task]) -> Finished:
+def _on_executor(executor: Executor, tasks: Sequence[ShardTask]) -> Finished:
     futures = {}
     try:
         for task in tasks:
-            futures[executor.submit(Task.run, task)] = task
+            futures[executor.submit(ShardTask.run, task)] = task
         for future in as_completed(futures):
             yield futures[future], future
     finally:
@@ -49,13 +49,13 @@ def _on_executor(executor: Executor, tasks: Sequence[Task]) -> Finished:
         wait([future for future in futures if not future.cancel()])
 
 
-def _on_dask(client: Any, tasks: Sequence[Task]) -> Finished:
+def _on_dask(client: Any, tasks: Sequence[ShardTask]) -> Finished:
     import distributed
 
     futures = {}
     try:
         for task in tasks:
-            futures[client.submit(Task.run, task, pure=False)] = task
+            futures[client.submit(ShardTask.run, task, pure=False)] = task
         for future in distributed.as_completed(futures, loop=client.loop):
             yield futures[future], future
             # While a result is held, losing its worker makes Dask write the shard again.
@@ -65,7 +65,7 @@ def _on_dask(client: Any, tasks: Sequence[Task]) -> Finished:
             future.release()
 
 
-def _result(task: Task, future: Any) -> Summary:
+def _result(task: ShardTask, future: Any) -> Summary:
     try:
         return future.result()
     except ShardrecError:
@@ -84,7 +84,7 @@ def _connect(address: str) -> Any:
         raise ShardrecError(f"no Dask scheduler answers at {address}: {error}") from None
 
 
-def _check_visible(task: Task, summary: Summary) -> None:
+def _check_visible(task: ShardTask, summary: Summary) -> None:
     try:
         if task.store.size(task.file.name) == summary.size:
             return

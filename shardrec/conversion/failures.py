@@ -30,6 +30,11 @@ def as_note(error: ShardrecError) -> Note:
     return note
 
 
+def describe_note(note: Note) -> str:
+    """One line with a broken sample's place and cause."""
+    return str(_as_error(note)).replace("\n", " ")
+
+
 def grouped_lines(notes: Sequence[Note]) -> list[str]:
     """A few lines for each of the commonest causes, each with a sample's place, and counts of the rest."""
     by_cause = defaultdict(list)
@@ -38,7 +43,7 @@ def grouped_lines(notes: Sequence[Note]) -> list[str]:
     groups = sorted(by_cause.values(), key=len, reverse=True)
     lines = []
     for group in groups[:_CAUSES_SHOWN]:
-        lines += [str(_as_error(note)).replace("\n", " ") for note in group[:_SAMPLES_SHOWN]]
+        lines += map(describe_note, group[:_SAMPLES_SHOWN])
         if len(group) > _SAMPLES_SHOWN:
             lines.append(f"and {len(group) - _SAMPLES_SHOWN:,} more with this cause.")
     if rest := sum(map(len, groups[_CAUSES_SHOWN:])):

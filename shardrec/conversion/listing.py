@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from shardrec.conversion.files import File
+from shardrec.conversion.sources.files import File
 from shardrec.errors import InputError
 from shardrec.writer.encoder import Sizes
 
@@ -19,8 +19,8 @@ class Item:
 
     key: str
     values: dict[str, Any] = field(default_factory=dict)
-    load: Callable[[], Mapping[str, Any]] | None = None  # More values, made on a worker.
-    annotate: Callable[[Sizes], Mapping[str, Any]] | None = None  # More, once the image's size is known.
+    load: Callable[[], Mapping[str, Any]] | None = None  # Gives more values, and is called on a worker.
+    annotate: Callable[[Sizes], Mapping[str, Any]] | None = None  # Gives the values that need the image's size.
     declared: tuple[int, int] | None = None  # The (height, width) that its annotations claim.
     file: File | str | None = None  # Where it is described, for errors that name no other file.
     line: int | None = None
@@ -29,6 +29,7 @@ class Item:
 
     @property
     def weight(self) -> int:
+        """The bytes of source files that converting this sample reads."""
         return self.size + sum(value.size for value in self.values.values() if isinstance(value, File))
 
 
@@ -48,8 +49,3 @@ class Listing:
     exif: str | None = None  # "apply" or "ignore", if the format says which way up annotations are drawn.
     doubt: str | None = None  # The driver stops with this message if another converter recognises the source.
     tolerated: Collection[str] = ()  # Converters that do not stop a listing with a doubt, and are only mentioned.
-
-
-def option(default: Any, help: str, choices: tuple[str, ...] | None = None) -> Any:
-    """A field of a converter's `Options`. Its type is bool, int, str, tuple[str, ...], or one of those or None."""
-    return field(default=default, metadata={"help": help, "choices": choices})

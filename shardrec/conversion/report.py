@@ -13,10 +13,10 @@ class SplitReport:
     path: str
     status: str  # "written", "resumed", "already done", or "listed" in a dry run.
     samples: int
-    bytes: int  # Of the shards; in a dry run, of the source files.
+    bytes: int  # The size of the shards or, in a dry run, of the source files.
     schema: Schema
     notes: Notes
-    mask_values: Sequence[int] = ()  # Of a `mask` without class names, since nothing else says what it holds.
+    mask_values: Sequence[int] = ()  # The values in the field `mask`, if it has no class names.
 
 
 @dataclass(frozen=True)

@@ -2,23 +2,29 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from operator import itemgetter
 
 from shardrec.conversion.failures import LayoutError, as_note
-from shardrec.conversion.files import File
 from shardrec.conversion.listing import Item
-from shardrec.errors import InputError, MissingFileError, ShardrecError
+from shardrec.conversion.sources.files import File
+from shardrec.errors import DecodeError, InputError, MissingFileError, ShardrecError
 from shardrec.fields import Bytes
 from shardrec.format.frames import FileId
 from shardrec.format.shard import Notes, Origin, Summary
 from shardrec.format.table import Stored
+from shardrec.imagefiles import measure
 from shardrec.storage import Store
 from shardrec.threads import ahead, check_stop
 from shardrec.writer.encoder import Draft, Encoder
 from shardrec.writer.shard import ShardWriter, read_summary
 
 Outcome = tuple[dict[str, Stored] | ShardrecError, Counter[str]]
+
+_RUN_BYTES, _RUN_ITEMS = 512 << 10, 64  # Small samples go to a thread together, since each handover has a cost.
+_FETCHED_BYTES = 64 << 20
+_UNKNOWN_GROWTH = 10  # How many times larger than its source a value is taken to be, where no header says.
 
 
 def runs(items: Sequence[Item], most_bytes: int, most_items: int) -> Iterator[Sequence[Item]]:
@@ -31,36 +37,60 @@ def runs(items: Sequence[Item], most_bytes: int, most_items: int) -> Iterator[Se
             start, weight = end, 0
 
 
-def encode(encoder: Encoder, item: Item) -> Outcome:
-    """The item's record or, if its files are broken, the reason; and what was odd about it."""
-    draft = Draft(dict(item.values), item.declared, item.annotate)
+def encode_item(encoder: Encoder, item: Item) -> Outcome:
+    """The item's stored values or, if its files are broken, the error; and counts of what was odd about it."""
+    values = dict(item.values)
     try:
         if item.error:
             raise item.error
         if item.load:
-            draft.values |= item.load()
-        for name, value in draft.values.items():
+            values |= item.load()
+        for name, value in values.items():
             if isinstance(value, File) and isinstance(encoder.schema.get(name), Bytes):
-                draft.values[name] = value.read()
+                values[name] = value.read()
+        draft = Draft(values, item.declared, item.annotate)
         return encoder.encode(item.key, encoder.check(draft)), draft.oddities
-    except LayoutError as error:
+    except ShardrecError as error:
+        if isinstance(error, InputError | MissingFileError) and not isinstance(error, LayoutError):
+            return blame(error.with_traceback(None), item), Counter()
         raise blame(error, item) from None
-    except (InputError, MissingFileError) as error:
-        return blame(error.with_traceback(None), item), Counter()
+    except MemoryError:
+        shortage = ShardrecError("there is not enough memory to convert this sample.", hint="Try fewer --threads.")
+        raise blame(shortage, item) from None
+
+
+def _fetch(items: Sequence[Item]) -> tuple[list[Item], int]:
+    """The items with their image files in memory, and the bytes that converting them will need."""
+    fetched, needed = [], 0
+    for item in items:
+        values = dict(item.values)
+        for name, value in values.items():
+            if isinstance(value, File) and not item.error:
+                # A file that fails here fails again in `encode_item`, which reports it with its sample and field.
+                with suppress(InputError, MissingFileError, DecodeError):
+                    values[name] = file = value.in_memory()
+                    height, width, _ = measure(file.read())
+                    needed += 3 * height * width
+        fetched.append(replace(item, values=values))
+        needed += item.weight + _UNKNOWN_GROWTH * item.size
+    return fetched, needed
 
 
 def blame(error: ShardrecError, item: Item) -> ShardrecError:
+    """Add the item's key to an error, and its place unless the error names a file already."""
     return error.at(key=item.key) if error.file else error.at(key=item.key, file=item.file, line=item.line)
 
 
 @dataclass(frozen=True)
-class Task:
+class ShardTask:
+    """The work of writing one shard. It is picklable, so that another machine can do it."""
+
     store: Store
     origin: Origin
     number: int
     encoder: Encoder
     items: Sequence[Item]
-    oddities: Counter[str]  # The listing's own, which travel with the first shard.
+    oddities: Counter[str]  # The converter's own counts, which are stored with a split's first shard.
 
     @property
     def file(self) -> FileId:
@@ -74,22 +104,30 @@ class Task:
             return None
 
     def run(self, threads: int = 1, advance: Callable[[int], object] | None = None) -> Summary:
-        def encode_run(items: Sequence[Item]) -> list[Outcome]:
-            return [encode(self.encoder, item) for item in items]
+        """Read, encode and write the items in order. `advance` is told how many more are done."""
 
+        def encode_run(run: tuple[list[Item], int]) -> list[Outcome]:
+            return [encode_item(self.encoder, item) for item in run[0]]
+
+        # Files are read in a stage of their own, because only their headers tell how much memory decoding takes.
+        item_runs, depth = runs(self.items, _RUN_BYTES, _RUN_ITEMS), 2 * threads + 8
+        fetched = ahead(_fetch, item_runs, threads, size_of=_weight, budget=_FETCHED_BYTES)
+        encoded = ahead(encode_run, fetched, threads, depth, size_of=itemgetter(1))
         skipped, oddities = [], +self.oddities
-        with (
-            ShardWriter(self.store, self.origin, self.encoder.schema.layout(), self.number) as shard,
-            closing(ahead(encode_run, runs(self.items, 1 << 19, 64), threads, 2 * threads + 8)) as results,
-        ):
-            for outcomes in results:
+        layout = self.encoder.schema.layout()
+        with ShardWriter(self.store, self.origin, layout, self.number) as shard, closing(fetched), closing(encoded):
+            for outcomes in encoded:
                 check_stop()
-                for record, odd in outcomes:
+                for result, odd in outcomes:
                     oddities.update(odd)
-                    if isinstance(record, ShardrecError):
-                        skipped.append(as_note(record))
+                    if isinstance(result, ShardrecError):
+                        skipped.append(as_note(result))
                     else:
-                        shard.add(record)
+                        shard.add(result)
                 if advance:
                     advance(len(outcomes))
             return shard.finish(Notes(skipped, dict(oddities)))
+
+
+def _weight(items: Sequence[Item]) -> int:
+    return sum(item.weight for item in items)

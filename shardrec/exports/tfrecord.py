@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardrec import imagefiles
-from shardrec.errors import UsageError
+from shardrec.errors import UsageError, whole
 from shardrec.exports.job import Job, as_json
 from shardrec.fields import Bytes, InstanceMasks, Json, Raster, Text
 from shardrec.format import tfrecord
@@ -18,6 +18,7 @@ SHARD_BYTES = 128 << 20
 
 def write(job: Job, name: str | None = None, shard_bytes: int = SHARD_BYTES) -> list[str]:
     name, count = job.name(name), 0
+    shard_bytes = whole("shard_bytes", shard_bytes, least=1)
     shapes = {key: job.ds.shapes(key) for key, field in job.ds.schema.items() if isinstance(field, Raster)}
     records = job.each(partial(_record, job, shapes), repeat(None))
     for first in records if len(job.ds) else [b""]:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from shardrec.conversion.report import describe_skipped
+from shardrec.conversion.failures import describe_note
 from shardrec.dataset import Dataset
 from shardrec.dataset.classes import class_fields
 from shardrec.fields import Boxes, Mask
@@ -70,7 +70,7 @@ def _boxes(split: str, ds: Dataset) -> Iterator[Finding]:
 def _conversion(split: str, ds: Dataset) -> Iterator[Finding]:
     notes = ds.notes
     text = f"{counted(len(notes.skipped), 'sample')} left out at conversion"
-    yield Finding.of(split, text, len(notes.skipped), map(describe_skipped, notes.skipped))
+    yield Finding.of(split, text, len(notes.skipped), map(describe_note, notes.skipped))
     for text, count in notes.counts.items():
         yield Finding.of(split, f"Noted when written: {text}: {count:,}", count)
 

@@ -12,7 +12,7 @@ from shardrec.fields import Field, Keypoints, Mask, Raster
 from shardrec.format.table import Encoding
 from shardrec.index import files as index
 from shardrec.storage import Location, open_store
-from shardrec.units import human_bytes
+from shardrec.viewing.units import human_bytes
 
 COLUMNS = "field", "type", "shape", "stored", "holds"
 _ENCODINGS: dict[int, str] = {

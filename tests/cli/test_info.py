@@ -2,12 +2,14 @@
 
 import base64
 import json
+import os
 import subprocess
 import sys
 
 import fsspec
 import numpy as np
 import pytest
+from builders import written
 from click.testing import CliRunner
 
 import shardrec
@@ -49,9 +51,7 @@ SAMPLES = {
 
 
 def write(path, keys=tuple(SAMPLES)):
-    with shardrec.Writer(path, SCHEMA) as writer:
-        for key in keys:
-            writer.write(SAMPLES[key], key=key)
+    written(path, SCHEMA, [SAMPLES[key] | {"key": key} for key in keys])
 
 
 @pytest.fixture(scope="module")
@@ -154,12 +154,31 @@ def test_cat_picks_samples_and_fields(root):
 
 
 def test_cat_is_quiet_when_its_reader_stops(tmp_path):
-    with shardrec.Writer(tmp_path, {"text": str}) as writer:
-        for number in range(1500):
-            writer.write({"text": "x" * 1000}, key=str(number))
+    written(tmp_path, {"text": str}, [{"key": str(number), "text": "x" * 1000} for number in range(1500)])
     command = [sys.executable, "-m", "shardrec", "cat", tmp_path]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert strict(process.stdout.readline())["key"] == "0"
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
     assert [strict(line)["key"] for line in run("cat", tmp_path).splitlines()] == list(map(str, range(1500)))
+
+
+def test_cat_is_quiet_when_a_closed_pipe_is_reported_as_on_windows(root):
+    code = """
+import errno, io, sys
+from shardrec.cli import main
+
+class Closed(io.TextIOWrapper):
+    def write(self, text):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+sys.stdout = Closed(sys.stdout.buffer)
+main(sys.argv[1:])
+"""
+    result = subprocess.run([sys.executable, "-c", code, "cat", root / "train"], capture_output=True)
+    assert (result.stderr, result.returncode) == (b"", 0)
+
+
+def test_names_that_a_pipe_cannot_encode_are_spelled_out(root):
+    command, env = [sys.executable, "-m", "shardrec", "info", root], os.environ | {"PYTHONIOENCODING": "cp1252"}
+    assert "分数".encode("unicode_escape") in subprocess.run(command, capture_output=True, check=True, env=env).stdout

@@ -16,9 +16,9 @@ from types import SimpleNamespace
 import pytest
 
 from shardrec import limits
-from shardrec.conversion import inflating
-from shardrec.conversion.source import File, Source, members, unzipped
-from shardrec.errors import InputError, MissingFileError, StorageError
+from shardrec.conversion import File, Source, members, unzipped
+from shardrec.conversion.sources import inflating, tars
+from shardrec.errors import InputError, MissingFileError, ShardrecError, StorageError
 
 ARCHIVES = ["zip", "stored.zip", "tar", "tar.gz"]
 KINDS = ["folder", *ARCHIVES]
@@ -256,7 +256,15 @@ def test_tar_links_resolve_inside_and_never_outside(tmp_path):
     nowhere = {"up": link("../secret"), "root": link(str(secret)), "loop": link("loop"), "d/self": link("../d")}
     climbing = {"../d/a": b"2", "../../b": b"3", "/c": b"4", "hard": link("../secret", tarfile.LNKTYPE)}
     linked = dict.fromkeys(["data/early", "data/d/a", "data/d/hard", "data/e/folder/a", "data/e/folder/hard"], b"1")
-    assert contents(pack(tmp_path, "tar", inside | nowhere | climbing)) == linked | {"data/b": b"3", "data/c": b"4"}
+    path = pack(tmp_path, "tar", inside | nowhere | climbing)
+    assert contents(path) == linked | {"data/b": b"3", "data/c": b"4"}
+    assert {file.inner for file in Source([path]).lost_links()} == {"up", "root", "loop", "hard"}
+
+
+def test_a_tar_of_very_many_members_is_listed_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(tars, "_AT_ONCE", 2)
+    files = {"a": noise(700), "d": {"type": tarfile.DIRTYPE}, "é" * 80: b"", "b": noise(512), "c": b"1"}
+    assert contents(pack(tmp_path, "tar", files)) == {f"data/{name}": files[name] for name in files if name != "d"}
 
 
 def test_joined_tars_lose_nothing_and_a_later_member_wins(tmp_path):
@@ -376,3 +384,25 @@ def test_inflated_files_share_a_temporary_file_that_goes_with_them(tmp_path, mon
     assert [file.read() for file in source.files] == [bytes([number]) for number in range(20)]
     del source
     assert [file.closed for file in opened] == [True]
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar.gz", "gz"])
+def test_a_member_that_inflates_past_the_limit_is_refused(tmp_path, kind, monkeypatch):
+    monkeypatch.setattr(inflating, "_GROWTH_ALLOWANCE", 2 << 20)
+
+    def read(content, copies=1):
+        if kind == "gz":
+            return unzipped(given(saved(tmp_path / "data.gz", gzip.compress(content)))).read()
+        return Source([pack(tmp_path, kind, dict.fromkeys("abcdefghijkl"[:copies], content))]).files[-1].read()
+
+    assert read(bytes(1 << 20), copies=12) == bytes(1 << 20)
+    assert read(noise(3 << 20)) == noise(3 << 20)
+    with pytest.raises(InputError, match=rf"(?s)data\.{kind}.*limit of 100 times.*Unpack"):
+        read(bytes(16 << 20))
+
+
+def test_a_lack_of_memory_names_the_file(tmp_path, monkeypatch):
+    file = Source([pack(tmp_path, "zip", {"a": b"1"})]).files[0]
+    monkeypatch.setattr(zlib, "decompressobj", lambda _: bytes(1 << 62))
+    with pytest.raises(ShardrecError, match=r"data\.zip/a: there is not enough memory"):
+        file.read()

@@ -8,16 +8,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from shardrec.conversion.files import Archive, File, cut_short, damaged
-from shardrec.conversion.inflating import BARE, Inflated, inflated, new_token
+from shardrec.conversion.sources.files import Archive, File, cut_short, damaged
+from shardrec.conversion.sources.inflating import BARE, Inflated, check_growth, inflated, new_token
 from shardrec.errors import InputError
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ENCRYPTED, _UTF8 = 0x1, 0x800
-_START = 64 << 10  # So much of a compressed member is cheap to inflate again for each read.
+_START = 64 << 10  # A read this near a member's start inflates it again, and needs no temporary file.
 
 
-class Place(NamedTuple):
+class ZipPlace(NamedTuple):
+    """Where and how a member is stored."""
+
     header: int
     packed_size: int
     crc: int
@@ -25,7 +27,7 @@ class Place(NamedTuple):
     encrypted: bool
 
 
-def zip_members(data: File) -> Iterator[tuple[str, int, Place, bool]]:
+def zip_members(data: File) -> Iterator[tuple[str, int, ZipPlace, bool]]:
     """Each file's path, size and place, and whether it is a symbolic link, in stored order."""
     try:
         with data.open() as stream, zipfile.ZipFile(stream) as archive:
@@ -44,15 +46,17 @@ def zip_members(data: File) -> Iterator[tuple[str, int, Place, bool]]:
                 path = path.encode("cp437").decode()
         if not path.endswith("/"):
             encrypted = bool(entry.flag_bits & _ENCRYPTED)
-            place = Place(entry.header_offset, entry.compress_size, entry.CRC, entry.compress_type, encrypted)
+            place = ZipPlace(entry.header_offset, entry.compress_size, entry.CRC, entry.compress_type, encrypted)
             yield path, entry.file_size, place, stat.S_ISLNK(entry.external_attr >> 16)
 
 
 class Zip(Archive):
+    """Reads members by their position, so that any number of threads can read at once."""
+
     def __init__(self, data: File, prefix: str, token: str | None = None) -> None:
         super().__init__(data, prefix)
         self.token = token or new_token()
-        self.inflated: dict[Place, Inflated] = {}  # The compressed members that were read by range.
+        self.inflated: dict[ZipPlace, Inflated] = {}  # The compressed members that were read by range.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Zip, (self.data, self.prefix, self.token)
@@ -95,6 +99,7 @@ class Zip(Archive):
         if place.method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             cause = f"zip compression method {place.method} is not supported."
             raise InputError(cause, file=file, hint="Unpack the archive first.")
+        check_growth(file, place.packed_size, file.size)
         data = self.data.read_range(place.header, size + 512)
         if len(data) < _LOCAL_HEADER.size or not data.startswith(b"PK\3\4"):
             raise damaged(file, "a bad header")

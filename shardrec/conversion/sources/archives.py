@@ -4,12 +4,14 @@ import posixpath
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from tarfile import RECORDSIZE
 
-from shardrec.conversion.files import Archive, File, cut_short, is_junk
-from shardrec.conversion.inflating import plain_start, unzipped
-from shardrec.conversion.tars import BLOCK, RECORD, is_header, tar_members
-from shardrec.conversion.zips import Zip, zip_members
+from shardrec.conversion.sources.files import Archive, File, cut_short, is_junk
+from shardrec.conversion.sources.inflating import plain_start, unzipped
+from shardrec.conversion.sources.tars import BLOCK, is_header, tar_members
+from shardrec.conversion.sources.zips import Zip, zip_members
 from shardrec.errors import InputError
+from shardrec.storage.base import DANGLING
 
 SUFFIXES = re.compile(r"(?<=.)\.(zip|tar|tgz|tar\.gz)$", re.IGNORECASE)
 _UNSUPPORTED = {
@@ -20,10 +22,10 @@ _UNSUPPORTED = {
     "rar": rb"Rar!\x1a\x07",
     "split zip": rb"PK\x07\x08PK",
 }
-_MAX_HOPS = 40  # From link to link, as in Linux.
-_MAX_LINKED = 1_000_000  # Paths that links to folders may add, beyond a few for each member.
+_MAX_HOPS = 40  # The longest chain of links, as in Linux.
+_MAX_LINKED = 1_000_000  # How many paths links to folders may add, beyond a few for each member.
 
-# A path as stored, and the file there or the target of its symbolic link.
+# Each entry is a path as stored, with the file that is there or the target of its symbolic link.
 _Entries = Iterable[tuple[str, File | str]]
 
 
@@ -45,7 +47,7 @@ def members(file: File, prefix: str | None = None) -> Members | None:
         return None
     holder = Zip(file, prefix) if kind == "zip" else Archive(unzipped(file) if kind == "tar.gz" else file, prefix)
     entries = list(_zip_entries(holder) if kind == "zip" else _tar_entries(holder))
-    tree = _Tree(file, entries)
+    tree = _Tree(holder, entries)
 
     def named(pairs: Iterable[tuple[str, File | str]]) -> list[File]:
         return [
@@ -62,7 +64,7 @@ def members(file: File, prefix: str | None = None) -> Members | None:
 
 def archive_kind(file: File) -> str | None:
     """One of "zip", "tar" and "tar.gz", or None. An archive that cannot be read is an error."""
-    start = file.read_range(0, RECORD)
+    start = file.read_range(0, RECORDSIZE)
     plain = plain_start(start, BLOCK)
     if is_header(start[:BLOCK]):
         return "tar"
@@ -77,7 +79,7 @@ def archive_kind(file: File) -> str | None:
     if not SUFFIXES.search(file.base) or (plain and len(plain) == BLOCK):
         return None
     # Passing over a failed download would lose its samples without a word.
-    if file.size in (2 * BLOCK, RECORD) and not any(start):
+    if file.size in (2 * BLOCK, RECORDSIZE) and not any(start):
         return "tar"
     if file.size < BLOCK:
         raise cut_short(file)
@@ -92,13 +94,16 @@ def _zip_entries(holder: Archive) -> _Entries:
 
 def _tar_entries(holder: Archive) -> _Entries:
     seen: dict[str, File | str] = {}
-    for path, offset, size, hard_link, soft_link in tar_members(holder.data):
-        if hard_link is None:
-            seen[path] = soft_link or File(holder.prefix + path, size, holder.data.stamp, holder, offset)
-        elif hard_link in seen:
-            seen[path] = seen[hard_link]
-        else:
-            seen[path] = posixpath.join("../" * _inside(path).count("/"), hard_link)
+    for member in tar_members(holder.data):
+        path = member.name
+        if member.isfile():
+            seen[path] = File(holder.prefix + path, member.size, holder.data.stamp, holder, member.offset_data)
+        elif member.issym():
+            seen[path] = member.linkname
+        elif member.linkname in seen:
+            seen[path] = seen[member.linkname]
+        else:  # A hard link's target is counted from the archive's top, and a symbolic link's from its own folder.
+            seen[path] = posixpath.join("../" * _inside(path).count("/"), member.linkname)
         yield path, seen[path]
 
 
@@ -110,7 +115,7 @@ def _inside(path: str) -> str:
 class _Tree:
     """What unpacking would give: a later member replaces one of the same path, and links lead somewhere."""
 
-    def __init__(self, archive: File, entries: _Entries) -> None:
+    def __init__(self, archive: Archive, entries: _Entries) -> None:
         self.archive = archive
         self.entries: dict[str, File | str] = {}
         for stored, entry in entries:
@@ -121,34 +126,36 @@ class _Tree:
         self.allowance = _MAX_LINKED + 4 * len(self.entries)
 
     def files(self) -> Iterator[tuple[str, File]]:
-        """Links that dangle, loop or leave the archive give nothing."""
+        """Each path with its file. A link whose target is not in the archive gives a file that `dangles`."""
         for path, entry in self.entries.items():
             if isinstance(entry, File):
                 yield path, entry
             else:
-                yield from (found for found in self._follow(path, path, ()) if self._is_free(found[0], path))
-
-    def _is_free(self, path: str, link: str) -> bool:
-        return path == link or path not in self.entries
+                for shown, file in self._follow(path, path, ()):
+                    if shown == path or shown not in self.entries:  # A stored member wins over one reached by a link.
+                        yield shown, file
 
     def _follow(self, shown: str, path: str, above: tuple[str, ...]) -> Iterator[tuple[str, File]]:
+        """The files that `path` leads to, named as if under `shown`. `above` has the links followed so far."""
         self.allowance -= 1
         if self.allowance < 0 or len(above) > _MAX_HOPS:
-            raise InputError("its links to folders lead to too many files.", file=self.archive)
+            raise InputError("its links to folders lead to too many files.", file=self.archive.data)
         real = self._resolve(path)
-        if not real:
-            return
-        if isinstance(entry := self.entries.get(real), File):
+        if real == "":
+            return  # It leads to the archive's top, whose files are all listed anyway.
+        if isinstance(entry := self.entries.get(real or ""), File):
             yield shown, entry
+            return
+        # The character "0" sorts right after "/".
+        contents = self.ordered[bisect_left(self.ordered, f"{real}/") : bisect_left(self.ordered, f"{real}0")]
+        if real is None or not contents:
+            yield shown, File(self.archive.prefix + shown, *DANGLING, self.archive)
         elif not any(link.startswith(f"{real}/") for link in (*above, path)):
-            first, last = (
-                bisect_left(self.ordered, f"{real}/"),
-                bisect_left(self.ordered, f"{real}0"),
-            )  # "0" follows "/".
-            for below in self.ordered[first:last]:
+            for below in contents:
                 yield from self._follow(shown + below[len(real) :], below, (*above, path))
 
     def _resolve(self, path: str) -> str | None:
+        """The path without any links in it, or None if they loop or leave the archive."""
         done: list[str] = []
         rest, hops = path.split("/")[::-1], 0
         while rest:

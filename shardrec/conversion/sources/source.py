@@ -6,27 +6,32 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import filterfalse
 
-from shardrec.conversion.archives import SUFFIXES, Members, archive_kind, members
-from shardrec.conversion.files import File, Folder, is_junk
-from shardrec.conversion.inflating import unzipped
-from shardrec.conversion.locations import Located, Options, absolute, locate
-from shardrec.conversion.references import Finder
+from shardrec.conversion.sources.archives import SUFFIXES, Members, archive_kind, members
+from shardrec.conversion.sources.files import ANNOTATION_SUFFIXES, IMAGE_SUFFIXES, File, Folder, is_junk
+from shardrec.conversion.sources.locations import Located, StorageOptions, absolute, locate
+from shardrec.conversion.sources.references import Finder
 from shardrec.errors import UsageError
 
-__all__ = ["File", "Root", "Source", "members", "unzipped"]
+_TYPICAL_FILE_BYTES = 1 << 20
+_MOST_PARALLEL_READS = 8
 
 
-class _Listing:
+class _Contents:
     """The files of one folder or archive, listed once however many locations lead to it."""
 
     def __init__(self, prefix: str, lister: Callable[[], list[File] | None]) -> None:
         self.prefix, self._lister = prefix, lister
         self.listed: list[File] | None = None
+        self.lost_links: list[File] = []
 
     def files(self) -> list[File]:
         if self.listed is None:
             self.listed = self._lister() or []
+            self.lost_links = list(filter(_is_lost_link, self.listed))
+            if self.lost_links:
+                self.listed[:] = filterfalse(_is_lost_link, self.listed)
         return self.listed
 
     @cached_property
@@ -40,7 +45,7 @@ class Root:
 
     label: str
     given: File | None
-    _listing: _Listing = field(repr=False)
+    _listing: _Contents = field(repr=False)
 
     @property
     def name(self) -> str:
@@ -49,7 +54,7 @@ class Root:
 
     @property
     def files(self) -> list[File]:
-        """A folder's by name, an archive's in stored order. For a given file, its folder's, listed on first use."""
+        """A folder's files by name, or an archive's in stored order. A given file's folder is listed on first use."""
         return self._listing.files()
 
     @property
@@ -68,7 +73,7 @@ class Source:
     def __init__(
         self,
         locations: Sequence[str | os.PathLike[str]],
-        storage_options: Options = None,
+        storage_options: StorageOptions = None,
         exclude: str | None = None,
     ) -> None:
         if not locations:
@@ -77,21 +82,23 @@ class Source:
         archives = [file if (file := each.file("")) and archive_kind(file) else None for each in found]
         paths = [f"{each.folder}/{each.base}" if archive else each.folder for each, archive in zip(found, archives)]
         prefixes = _prefixes({path: archive is not None for path, archive in zip(paths, archives)})
-        # A folder that is given itself is not listed again as part of one round it.
+        # A folder that is given itself is not listed again as part of one that contains it.
         apart = {each.folder for each in found if not each.base}
         apart |= set() if exclude is None else {absolute(os.fspath(exclude), storage_options)}
 
-        listings: dict[str, _Listing] = {}
+        listings: dict[str, _Contents] = {}
         self.roots: list[Root] = []
         for each, archive, path in zip(found, archives, paths):
             prefix = prefixes[path]
             lister = partial(members, archive, prefix) if archive else partial(_walk, each, prefix, apart)
-            listing = listings.setdefault(path, _Listing(prefix, lister))
+            listing = listings.setdefault(path, _Contents(prefix, lister))
             given = None if archive else each.file(prefix)
             self.roots.append(Root(each.store.path(each.base), given, listing))
             if given is None:
                 listing.files()
         self._listings = {listing.prefix: listing for listing in listings.values()}
+        parallel_reads = max(each.store.parallel_reads(_TYPICAL_FILE_BYTES) for each in found)
+        self.parallel_reads = min(parallel_reads, _MOST_PARALLEL_READS)  # It is above 1 where reads have to wait.
         self._given = {root.given.name: root.given for root in self.roots if root.given}
 
     @property
@@ -125,6 +132,14 @@ class Source:
         """
         return self._finder.find(reference, near)
 
+    def lost_links(self) -> list[File]:
+        """The links, in the folders listed so far, that lead nowhere and may have stood for whole folders.
+
+        They are not among `files`. A dangling link that is named like an image or an annotation file is, and
+        reading it fails.
+        """
+        return [link for listing in self._listings.values() for link in listing.lost_links]
+
     def signature(self) -> str:
         """A hash of the names, sizes and stamps of the files given or listed so far."""
         digest = hashlib.sha256()
@@ -138,8 +153,12 @@ class Source:
         return Finder(self.files)
 
 
+def _is_lost_link(file: File) -> bool:
+    return file.dangles and file.suffix not in IMAGE_SUFFIXES | ANNOTATION_SUFFIXES
+
+
 def _prefixes(is_archive: dict[str, bool]) -> dict[str, str]:
-    """For each path, a start for names that no other path's files can have."""
+    """For each path, what its files' names start with: its own name and, where that is shared, one more level."""
     parents, bases = {}, {}
     for path, archive in is_archive.items():
         *_, parents[path], base = ["", *path.split("/")]

@@ -16,13 +16,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from shardrec.conversion.files import File, Holder, cut_short, damaged
-from shardrec.errors import StorageError
+from shardrec.conversion.sources.files import File, Holder, cut_short, damaged
+from shardrec.errors import InputError, StorageError
 
 GZIP_OR_ZLIB, BARE = 32 + zlib.MAX_WBITS, -zlib.MAX_WBITS
 _PIECE = 1 << 20
-_SPARE_DISK = 256 << 20  # Left free for everyone else.
+_SPARE_DISK = 256 << 20  # Inflating stops when the disk has less than this free.
 _KEEP_SECONDS = 600
+_MOST_GROWTH, _GROWTH_ALLOWANCE = 100, 256 << 20
 
 
 def unzipped(file: File) -> File:
@@ -44,17 +45,31 @@ def plain_start(start: bytes, size: int) -> bytes | None:
         return None
 
 
+def check_growth(file: File, packed_size: int, plain_size: int) -> None:
+    """Refuse a file that inflates far more than real data does, before it takes the memory or the disk."""
+    if plain_size > _MOST_GROWTH * packed_size + _GROWTH_ALLOWANCE:
+        limit = f"{_MOST_GROWTH} times its packed size plus {_GROWTH_ALLOWANCE >> 20} MiB"
+        raise InputError(f"it inflates to more than the limit of {limit}.", file=file, hint="Unpack it first.")
+
+
 def _pieces(packed: File, framing: int) -> Iterator[bytes]:
     """The plain bytes of one stream or of several joined ones, a bounded piece at a time."""
     inflater = zlib.decompressobj(framing)
+    packed_size = plain_size = 0
     with packed.open() as stream:
         while data := stream.read(_PIECE // 8):
+            packed_size += len(data)
             while data:
                 if inflater.eof:
-                    if not (data := data.lstrip(b"\0")):  # Tape-style padding.
+                    if not (data := data.lstrip(b"\0")):  # Zeros may pad the end of a stream.
                         break
                     inflater = zlib.decompressobj(framing)
-                yield inflater.decompress(data, _PIECE)
+                piece = inflater.decompress(data, _PIECE)
+                plain_size += len(piece)
+                if b"ustar" in piece:  # This marks a tar's header. The limit applies to each member on its own.
+                    packed_size, plain_size = len(data), 0
+                check_growth(packed, packed_size, plain_size)
+                yield piece
                 data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
     yield inflater.flush()
     if not inflater.eof:
@@ -146,6 +161,7 @@ class _Spool:
 
 
 def _spooled(pieces: Iterable[bytes]) -> tuple[_Spool, int, int]:
+    """Append the pieces to a spool that no other thread is using. Returns it, with their offset and size."""
     spool = None
     with suppress(IndexError):
         while spool is None:
@@ -175,7 +191,7 @@ class _Process:
         self.timer: threading.Timer | None = None
 
     def keep(self, holder: Inflated) -> None:
-        """Hold on from one of a worker's tasks to the next, and let go when they stop coming."""
+        """Keep a file inflated for a worker's next task, until no task has come for a while."""
         self.kept.add(holder)
         if self.timer:
             self.timer.cancel()

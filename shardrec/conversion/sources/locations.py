@@ -10,13 +10,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from shardrec.conversion.files import File, Folder, is_junk
+from shardrec.conversion.sources.files import File, Folder, is_junk
 from shardrec.errors import InputError, MissingFileError, StorageError
 from shardrec.storage import Entry, Store, open_store
 
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
-_ENDS = 64 << 10
-Options = Mapping[str, Any] | None
+_STAMPED_BYTES = 64 << 10  # A remote file's stamp is a checksum of this much of each end.
+StorageOptions = Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Located:
         return self.entry and File(prefix + self.base, *self.entry, Folder(self.store, prefix))
 
 
-def locate(location: str, options: Options) -> Iterator[Located]:
+def locate(location: str, options: StorageOptions) -> Iterator[Located]:
     """Everything that a location names, with `{0..9}` and `*` expanded. What is absent is an error."""
     if "://" not in location:
         location = location.replace(os.sep, "/")
@@ -53,18 +53,20 @@ def locate(location: str, options: Options) -> Iterator[Located]:
         yield _inspect(location, options)
 
 
-def absolute(location: str, options: Options) -> str:
+def absolute(location: str, options: StorageOptions) -> str:
     if "://" in location:
         return open_store(location, options).url.rstrip("/")
     return os.path.abspath(os.path.expanduser(location)).replace(os.sep, "/").rstrip("/")
 
 
 def _split(location: str) -> tuple[str, str]:
+    """A location's folder and its last name. A root, such as / or C:/, keeps its slash."""
     folder, slash, base = location.rpartition("/")
-    return (folder + slash if folder.endswith(":") or not folder else folder) or ".", base
+    is_root = not folder or folder.endswith(":")
+    return (folder + slash if is_root else folder) or ".", base
 
 
-def _matches(pattern: str, options: Options) -> Iterator[str]:
+def _matches(pattern: str, options: StorageOptions) -> Iterator[str]:
     folder, base = _split(pattern.rstrip("/"))
     wanted = "*".join(map(glob.escape, base.split("*")))
     for parent in _matches(folder, options) if "*" in folder else [folder]:
@@ -75,7 +77,7 @@ def _matches(pattern: str, options: Options) -> Iterator[str]:
                     yield name if parent == "." else f"{parent.removesuffix('/')}/{name}"
 
 
-def _inspect(location: str, options: Options) -> Located:
+def _inspect(location: str, options: StorageOptions) -> Located:
     folder, base = _split(location)
     if "://" not in location:
         entry = _local_entry(location)
@@ -87,6 +89,7 @@ def _inspect(location: str, options: Options) -> Located:
 
 
 def _local_entry(path: str) -> Entry | None:
+    """The size and stamp of a file, or None for a folder."""
     try:
         status = os.stat(os.path.expanduser(path))
     except (FileNotFoundError, NotADirectoryError):
@@ -109,5 +112,6 @@ def _remote_entry(store: Store, name: str) -> Entry | None:
         if not store.child(name).names():
             raise MissingFileError("there is no such file or folder, or it is empty.", file=store.path(name))
         return None
-    count = min(size, _ENDS)
-    return Entry(size, str(zlib.crc32(b"".join(store.read_ranges(name, (0, size - count), (count, count))))))
+    count = min(size, _STAMPED_BYTES)
+    ends = store.read_ranges(name, (0, size - count), (count, count))
+    return Entry(size, str(zlib.crc32(b"".join(ends))))

@@ -4,11 +4,11 @@ import posixpath
 import unicodedata
 from collections.abc import Iterable, Iterator
 
-from shardrec.conversion.files import File
+from shardrec.conversion.sources.files import File
 from shardrec.errors import InputError
 
 
-def _plain(path: str) -> str:
+def _normal(path: str) -> str:
     return unicodedata.normalize("NFC", path).replace("\\", "/")
 
 
@@ -20,11 +20,13 @@ def _upwards(folder: str) -> Iterator[str]:
 
 
 class Finder:
+    """An index of a source's files by their names and by the ends of their paths. It serves `Source.find`."""
+
     def __init__(self, files: Iterable[File]) -> None:
         self._exact = {file.name: file for file in files}
-        self._respelled = {plain: file for name, file in self._exact.items() if (plain := _plain(name)) != name}
+        self._respelled = {plain: file for name, file in self._exact.items() if (plain := _normal(name)) != name}
         folders = {file.folder for file in self._exact.values()}
-        self._folder_names = {part for folder in folders for part in _plain(folder).split("/")}
+        self._folder_names = {part for folder in folders for part in _normal(folder).split("/")}
         # For each tail that was asked for, the files that end in it, by the component before it.
         self._before: dict[tuple[str, ...], dict[str, list[File]]] = {}
 
@@ -32,7 +34,7 @@ class Finder:
         path = posixpath.normpath(reference.replace("\\", "/"))
         if not path.startswith("/") and (file := self._around(near, path)):
             return file
-        parts = [part for part in _plain(path).split("/") if part not in ("", ".", "..")]
+        parts = [part for part in _normal(path).split("/") if part not in ("", ".", "..")]
         matches, length = self._longest_tail(parts)
         if not matches:
             return None
@@ -40,7 +42,7 @@ class Finder:
             matches = [nearest]
         if length < len(parts) and (folder := parts[-length - 1]) in self._folder_names:
             # That folder is here, so the path is not stale: val/a.jpg does not stand in for a missing train/a.jpg.
-            matches = [file for file in matches if folder in _plain(file.folder).split("/")]
+            matches = [file for file in matches if folder in _normal(file.folder).split("/")]
         # Locations that overlap hold one file under two names.
         paths = list(dict.fromkeys(map(str, matches[:6])))
         if len(paths) > 1:
@@ -50,9 +52,10 @@ class Finder:
         return matches[0] if matches else None
 
     def _around(self, near: str, path: str) -> File | None:
+        """The file at `path` from the folder `near`, or from the nearest folder above it."""
         for folder in _upwards(near):
             name = posixpath.normpath(posixpath.join(folder, path))
-            if file := self._exact.get(name) or self._exact.get(plain := _plain(name)) or self._respelled.get(plain):
+            if file := self._exact.get(name) or self._exact.get(plain := _normal(name)) or self._respelled.get(plain):
                 return file
         return None
 
@@ -64,7 +67,7 @@ class Finder:
             if tail not in self._before:
                 groups: dict[str, list[File]] = {}
                 for file in matches if tail else self._exact.values():
-                    if len(own := _plain(file.name).split("/")) > len(tail):
+                    if len(own := _normal(file.name).split("/")) > len(tail):
                         groups.setdefault(own[-len(tail) - 1], []).append(file)
                 self._before[tail] = groups
             if part not in self._before[tail]:

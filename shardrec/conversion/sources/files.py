@@ -8,9 +8,22 @@ from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 from shardrec import limits
-from shardrec.errors import InputError
+from shardrec.errors import InputError, ShardrecError
 from shardrec.storage import Store
+from shardrec.storage.base import DANGLING
 
+# A file's bytes say what it is, and its suffix says whether it was meant as an image. Formats that cannot be read
+# are listed too, so that such a file is reported and not passed over.
+IMAGE_SUFFIXES = frozenset([
+    ".avif", ".bmp", ".gif", ".j2c", ".j2k", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpf", ".jpg", ".jpx", ".mpo", ".pbm",
+    ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp",
+    ".arw", ".cr2", ".cr3", ".dcm", ".dng", ".exr", ".heic", ".heif", ".hif", ".jxl", ".jxr", ".nef", ".orf", ".pcx",
+    ".pef", ".qoi", ".raf", ".rw2", ".srw", ".tga",
+])  # fmt: skip
+ANNOTATION_SUFFIXES = frozenset([
+    ".csv", ".geojson", ".h5", ".json", ".jsonl", ".mat", ".npy", ".npz", ".parquet", ".pkl", ".tsv", ".txt", ".xls",
+    ".xlsx", ".xml", ".yaml", ".yml",
+])  # fmt: skip
 _JUNK = re.compile(r"(?:^|/)(?:\._[^/]*|__MACOSX|\.ipynb_checkpoints|\.git|\.DS_Store|[Tt]humbs\.db)(?:/|$)")
 
 
@@ -28,7 +41,7 @@ class File:
     stamp: str  # Changes when the file does.
     holder: "Holder" = field(compare=False)
     place: Any = field(default=None, compare=False)  # What the holder needs to find the bytes.
-    suffix: str = field(init=False, compare=False)  # Lower-cased, with its dot. Every converter asks every file for it.
+    suffix: str = field(init=False, compare=False)  # In lower case, with its dot. It is kept because it is used often.
 
     def __post_init__(self) -> None:
         stem, dot, suffix = self.name.rpartition("/")[2].rpartition(".")
@@ -60,13 +73,32 @@ class File:
         """The path inside the folder or archive that was listed."""
         return self.name[len(self.holder.prefix) :]
 
+    @property
+    def dangles(self) -> bool:
+        """Whether this is a link that leads nowhere. Reading one is an error."""
+        return self.stamp == DANGLING.stamp
+
+    def dangling_error(self) -> InputError:
+        return InputError("this link leads nowhere.", file=self, hint="Restore what it links to, or remove the link.")
+
     def read(self) -> bytes:
+        if self.dangles:
+            raise self.dangling_error()
         if self.size > limits.MAX_VALUE_BYTES:
             raise InputError(f"{self.size:,} bytes is over the limit of {limits.MAX_VALUE_BYTES:,}.", file=self)
-        return self.holder.read(self)
+        try:
+            return self.holder.read(self)
+        except MemoryError:
+            raise ShardrecError(f"there is not enough memory to read its {self.size:,} bytes.", file=self) from None
+
+    def in_memory(self) -> "File":
+        """The same file, read now so that later reads cost nothing."""
+        return File(self.name, self.size, self.stamp, _Memory(self.holder), self.read())
 
     def read_range(self, offset: int, size: int) -> bytes:
         """These bytes, or fewer where the file ends sooner."""
+        if self.dangles:
+            raise self.dangling_error()
         size = min(size, self.size - offset)
         return self.holder.read_range(self, offset, size) if size > 0 else b""
 
@@ -107,7 +139,7 @@ class Holder(ABC):
 class Folder(Holder):
     def __init__(self, store: Store, prefix: str) -> None:
         self.store, self.prefix = store, prefix
-        self.read_ahead = 4 << 20 if store.in_flight else store.gap
+        self.read_ahead = 4 << 20 if store.parallel_reads(0) > 1 else store.gap
 
     def path(self, file: File) -> str:
         return self.store.path(file.inner)
@@ -132,6 +164,22 @@ class Archive(Holder):
         return self.data.read_range(file.place + offset, size)
 
 
+class _Memory(Holder):
+    """Files of another holder that have been read. The bytes of each are its `place`."""
+
+    def __init__(self, origin: Holder) -> None:
+        self.origin, self.prefix, self.read_ahead = origin, origin.prefix, origin.read_ahead
+
+    def path(self, file: File) -> str:
+        return self.origin.path(file)
+
+    def read_range(self, file: File, offset: int, size: int) -> bytes:
+        return file.place[offset : offset + size]
+
+    def read(self, file: File) -> bytes:
+        return file.place
+
+
 def cut_short(file: File) -> InputError:
     return InputError(f"{file} is cut short.", hint="Download or copy it again.")
 
@@ -141,6 +189,8 @@ def damaged(file: File, cause: object) -> InputError:
 
 
 class _Stream(io.RawIOBase):
+    """A file as a stream, through `File.read_range`."""
+
     def __init__(self, file: File) -> None:
         self.file, self.position = file, 0
 

@@ -1,0 +1,1 @@
+"""The files that a conversion reads: in folders and archives, here or at a URL."""
