@@ -91,10 +91,6 @@ class MaskContents:
                 return dtype
         return "int32"
 
-    def message(self) -> str:
-        where = "the mask files" if self.tried == self.total else f"{self.tried} of the {self.total:,} mask files"
-        return f"Values found in {where}: {some([*sorted(self.levels), *sorted(self.colours)], 40)}."
-
 
 @dataclass(frozen=True)
 class MaskRules:
@@ -141,12 +137,31 @@ class MaskRules:
     def field(self) -> Mask:
         return Mask(self.names, ignore=self.ignore, dtype=self.dtype or "uint8", colors=self.colors)
 
+    def messages(self, found: MaskContents) -> list[str]:
+        """What a report should say about masks that hold `found`."""
+        if self.threshold is not None:
+            return []
+        messages = []
+        # The report itself lists the stored values of uint8 masks without names.
+        if self.dtype != "uint8" or self.names or self.remap or self.colors:
+            where = f"{found.tried} of the {found.total:,}" if found.tried < found.total else "the"
+            values = some([*sorted(found.levels), *sorted(found.colours)], 40)
+            messages.append(f"Values found in {where} mask files: {values}.")
+        if 255 in found.levels and self.ignore is None and 255 not in self.remap and not self.colors:
+            advice = "Give --ignore 255 if it is void, or --threshold 128 if the masks are black and white."
+            messages.append(f"255 is stored as a class. {advice}")
+        return messages
+
     def read(self, mask: Any) -> Picture:
         """The value to store for a mask, which is anything that `Picture.open` takes.
 
         A mask of several channels is returned in colour, for the `Mask` field to look up or to refuse.
         """
-        picture = Picture.open(mask, ids=self.threshold is None)
+        try:
+            picture = Picture.open(mask, ids=self.threshold is None)
+        except InputError as error:
+            error.hint = f"{error.hint} {_THRESHOLD_HINT}" if _is_lossy(mask) else error.hint
+            raise
         with located(file=picture.file):
             if self.threshold is not None:
                 picture = _thresholded(picture, self.threshold)

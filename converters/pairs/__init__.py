@@ -1,7 +1,7 @@
 """Images and their masks: IMAGES MASKS, one folder that holds both, or list files of `image mask` lines.
 
 Files are paired by name, and a suffix that the masks share, such as _seg, is found. `mask` holds the files' own
-values unless --remap or --colors changes them. None is ignored unless --ignore says so.
+values unless --remap, --threshold or --colors changes them. None is ignored unless --ignore says so.
 """
 
 from collections.abc import Iterator
@@ -13,40 +13,36 @@ from shardrec.conversion import File, Item, Listing, Picture, Source, Split, loc
 
 from ..common.images import image_field, is_image
 from ..common.masks import MaskOptions, MaskRules
-from ..common.naming import keys_of
+from ..common.naming import common_folder, keys_of
 from ..common.splits import overlap
-from . import listfiles
-from .matching import Pair, Pairing, look_paired, match, names_masks, separate
+from ..common.text import some
+from . import listfiles, roles
+from .matching import Pair, Pairing, look_paired, match
 
 
 @dataclass(frozen=True)
 class Options(MaskOptions):
     mask_suffix: str | None = option(None, "What a mask's name adds to its image's, such as _seg.")
+    mask_folder: str | None = option(None, "The name of the folders that hold the masks, such as 1st_manual.")
 
 
 def recognises(source: Source) -> bool:
-    return bool(listfiles.lists_among(source.files)) or look_paired([file for file in source.files if is_image(file)])
+    return bool(listfiles.path_lists_among(source.files)) or look_paired(list(filter(is_image, source.files)))
 
 
 def describe(source: Source, options: Options) -> Listing:
     rules = MaskRules.given(options)
     with located(file=source.label):
-        pairing = _pairing(source, options.mask_suffix)
-        pairs = [pair for split in pairing.splits.values() for pair in split]
+        pairing = _pairing(source, options)
+        pairs = pairing.pairs()
         masks = [pair.mask for pair in pairs if pair.image and pair.mask]
         if not masks:
             raise _nothing_pairs(pairs)
         rules, contents = rules.fitted(masks)
-        mask = rules.field()
-    image = image_field([pair.image for pair in pairs if pair.image])
-    listing = Listing({}, pairing.messages)
-    if mask.dtype != "uint8" or mask.names or rules.remap or rules.colors:  # Otherwise the report lists them all.
-        listing.messages.append(contents.message())
+    image, mask = image_field([pair.image for pair in pairs if pair.image]), rules.field()
+
+    listing = Listing({}, pairing.messages + rules.messages(contents))
     listing.messages += overlap([pair.image.name for pair in split if pair.image] for split in pairing.splits.values())
-    if 255 in contents.levels and options.ignore is None and 255 not in rules.remap:
-        listing.messages.append(
-            "255 is stored as a class. Give --ignore 255 if it is void, or --remap 255=1 to renumber it."
-        )
     for name, split in pairing.splits.items():
         unlabelled = "test" in name.lower() and not any(pair.mask for pair in split)
         schema = {"image": image} if unlabelled else {"image": image, "mask": mask}
@@ -54,6 +50,58 @@ def describe(source: Source, options: Options) -> Listing:
         if unlabelled:
             listing.messages.append(f"{name} has no masks, so it has images only.")
     return listing
+
+
+def _pairing(source: Source, options: Options) -> Pairing:
+    lists = source.given()
+    if any(listfiles.paths_per_line(file) > 1 for file in lists):
+        return listfiles.from_paths(lists, source)
+    sides = _two_sides(source)
+    if not (sides or lists or options.mask_folder) and (found := listfiles.path_lists_among(source.files)):
+        return listfiles.from_paths(found, source)
+
+    images, masks = _images_and_masks(source, sides, options)
+    pairing = match(images, masks, options.mask_suffix)
+    if len(pairing.splits) == 1:
+        lists = lists or listfiles.name_lists_among(source.files)
+        if not lists and len(folders := _top_folders(images)) > 1:
+            pairing.messages.append(f"These folders are taken as one split: {some(folders)}.")
+    return listfiles.regrouped(pairing, lists) if lists else pairing
+
+
+def _two_sides(source: Source) -> roles.Sides | None:
+    """The files of each, if the source was given as IMAGES MASKS."""
+    roots = list({root.name: root for root in source.roots if not root.given}.values())
+    if len(roots) != 2:
+        return None
+    first, second = (list(filter(is_image, root.files)) for root in roots)
+    first_is_masks, second_is_masks = (roles.names_masks(root.name.rpartition("/")[2]) for root in roots)
+    if first_is_masks and not second_is_masks:
+        raise UsageError(f"give the images first and the masks second: {roots[1].label} {roots[0].label}")
+    each_has_both = look_paired(first) or look_paired(second)  # The two are then splits, or parts of one set.
+    return (first, second) if (second_is_masks and not first_is_masks) or not each_has_both else None
+
+
+def _images_and_masks(source: Source, sides: roles.Sides | None, options: Options) -> roles.Sides:
+    # A list that is given as a source brings its whole folder, which counts only if no other source does.
+    roots = [root for root in source.roots if not root.given] or source.roots[:1]
+    files = list(dict.fromkeys(file for root in roots for file in root.files if is_image(file)))
+    if options.mask_folder:
+        images, masks = roles.with_mask_folder(files, options.mask_folder.strip("/"))
+        if not masks:
+            raise UsageError(f"there are no masks in a folder named {options.mask_folder!r}.")
+        return images, masks
+    images, masks = sides or roles.separate(files, options.mask_suffix)
+    if not sides and not masks and all(beside := roles.beside_image_folders(files)):
+        return beside
+    return images, masks
+
+
+def _top_folders(files: list[File]) -> list[str]:
+    """The folders at the level where the paths of these files first differ."""
+    folders = {file.folder for file in files}
+    top = len(common_folder(folders))
+    return sorted({folder[top:].partition("/")[0] for folder in folders} - {""})
 
 
 def _items(pairs: list[Pair], unlabelled: bool, rules: MaskRules) -> Iterator[Item]:
@@ -80,27 +128,9 @@ def _nothing_pairs(pairs: list[Pair]) -> InputError:
         return error
     image = next((pair.image.base for pair in pairs if pair.image), None)
     mask = next((pair.mask.base for pair in pairs if pair.mask), None)
-    cause = f"no mask is named after an image: compare {mask} with {image}." if mask else "found no masks."
-    advice = (
-        "Give the images' folder and then the masks', with --mask-suffix if need be, or files of `image mask` lines."
-    )
-    return InputError(f"{cause if image else 'found no images.'}\n{advice}")
-
-
-def _pairing(source: Source, suffix: str | None) -> Pairing:
-    given = source.given()
-    if any(listfiles.width(file) == 2 for file in given):
-        return listfiles.listed(given, source)
-    roots = list({root.name: root for root in source.roots if not root.given}.values()) or source.roots[:1]
-    sides = [[file for file in root.files if is_image(file)] for root in roots]
-    named = [names_masks(root.name.rpartition("/")[2]) for root in roots]
-    if named == [True, False]:
-        raise UsageError(f"give the images first and the masks second: {roots[1].label} {roots[0].label}")
-    if named == [False, True] or (len(sides) == 2 and not any(map(look_paired, sides))):
-        pairing = match(sides[0], sides[1], suffix)
-    elif not given and (lists := listfiles.lists_among(source.files)):
-        return listfiles.listed(lists, source)
+    if not (image and mask):
+        cause = f"found no {'masks' if image else 'images'}."
     else:
-        pairing = match(*separate([file for side in sides for file in side], suffix), suffix)
-    lists = given or (listfiles.split_lists_among(source.files) if len(pairing.splits) == 1 else [])
-    return listfiles.regrouped(pairing, lists) if lists else pairing
+        cause = f"no mask is named after an image: compare {mask} with {image}."
+    hint = "Give the images' folder and then the masks', with --mask-suffix if need be, or files of `image mask` lines."
+    return InputError(cause, hint=hint)

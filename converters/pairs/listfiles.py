@@ -2,99 +2,134 @@
 
 import re
 from collections import defaultdict
+from functools import partial
 
 from shardrec import InputError
-from shardrec.conversion import File, Source
+from shardrec.conversion import File, LayoutError, Source
 
-from ..common.images import SUFFIXES
+from ..common.lists import image_paths, is_comment, list_lines, read_list
+from ..common.naming import path_parts
 from ..common.splits import is_split, split_in, split_of_list
-from ..common.text import filled_lines, some
+from ..common.text import some
 from .matching import Pair, Pairing
+from .roles import MASK_STEM, names_masks
 
 _LISTS = ".txt", ".lst", ".list"
-_SUFFIX = "|".join(map(re.escape, sorted(SUFFIXES)))
-_PATH = rf"""["']?([^\s"',;|].*?(?:{_SUFFIX}))["']?"""
-_LINE = re.compile(rf"[\s,;|]*{_PATH}(?:[\s,;|]+{_PATH})?[\s,;|]*", re.I)
-_LONGEST_LINE, _MOST_LISTS = 4096, 64
+_HEAD_BYTES, _MOST_LISTS = 4096, 64
+_CHOOSE_LISTS = "Give the lists to use as SOURCE."
 
 
-def lists_among(files: list[File]) -> list[File]:
+def path_lists_among(files: list[File]) -> list[File]:
     """The files named after a split that list pairs, and those beside them that list images alone."""
-    named = [file for file in files if file.name.endswith(_LISTS) and split_in(file.stem)]
-    widths = {file: width(file) for file in named[:_MOST_LISTS]}
-    folders = {file.folder for file, paths in widths.items() if paths == 2}
-    return _without_unions([file for file, paths in widths.items() if paths and file.folder in folders])
+    named = [file for file in files if file.suffix in _LISTS and split_in(file.stem)]
+    widths = {file: paths_per_line(file) for file in named[:_MOST_LISTS]}
+    folders = {file.folder for file, width in widths.items() if width > 1}
+    return _without_unions([file for file, width in widths.items() if width and file.folder in folders])
 
 
-def split_lists_among(files: list[File]) -> list[File]:
+def name_lists_among(files: list[File]) -> list[File]:
     """Files such as train.txt and val.txt."""
-    lists = [file for file in files if file.name.endswith(_LISTS) and is_split(file.stem)]
-    if len({file.folder for file in lists}) > 1 and len({file.stem for file in lists}) < len(lists):
-        raise InputError(f"several lists name the splits: {some(lists)}.\nGive the ones to use as further SOURCEs.")
+    lists = [file for file in files if file.suffix in _LISTS and is_split(file.stem)]
+    if len({file.stem for file in lists}) < len(lists):
+        raise LayoutError(f"several lists name the splits: {some(lists)}.", hint=_CHOOSE_LISTS)
     return _without_unions(lists)
 
 
-def width(file: File) -> int:
-    """The most paths on any of its first lines."""
-    lines = file.read_range(0, _LONGEST_LINE).decode(errors="replace").splitlines()
-    return max((paths.lastindex or 0 for paths in map(_LINE.fullmatch, lines) if paths), default=0)
+def paths_per_line(file: File) -> int:
+    """The most paths of image files on any of its first lines."""
+    lines = file.read_range(0, _HEAD_BYTES).decode(errors="replace").splitlines()
+    return max((len(image_paths(text)) for text in lines if not is_comment(text)), default=0)
 
 
 def _without_unions(lists: list[File]) -> list[File]:
-    both = {"train", "val"} <= {split_in(file.stem) for file in lists}
-    return [file for file in lists if not (both and re.search(r"train_?val", file.stem, re.I))]
-
-
-def _lines(file: File) -> list[tuple[int, str]]:
-    return [(number, line) for number, line in filled_lines(file) if line.strip(' \t,;|"') and line[0] != "#"]
+    """These lists without trainval.txt, if train and val have their own."""
+    if {"train", "val"} <= {split_in(file.stem) for file in lists}:
+        return [file for file in lists if not re.search(r"train_?val", file.stem, re.IGNORECASE)]
+    return lists
 
 
 def _split(file: File, lists: list[File]) -> str:
     return split_of_list(file) or (file.stem if len(lists) > 1 else "train")
 
 
-def listed(lists: list[File], source: Source) -> Pairing:
+def from_paths(lists: list[File], source: Source) -> Pairing:
+    """The pairs in lists of `image mask` lines."""
     pairing = Pairing(messages=[f"Pairs are those in {some(file.inner for file in lists)}."])
+    first_listed: dict[tuple[str, File], tuple[File, File | None]] = {}
     for file in lists:
-        pairs, needed, started = pairing.splits[_split(file, lists)], width(file), False
-        for number, line in _lines(file):
-            if started := started or bool(re.search(_SUFFIX, line, re.I)):  # Below any heading.
-                try:
-                    pairs.append(_pair(line, needed, file.folder, source))
-                except InputError as error:
-                    pairs.append(Pair(None, None, error.at(file=file, line=number).with_traceback(None)))
-        if not started:
-            raise InputError("this is not a list of `image mask` lines.", file=file)
+        split, width = _split(file, lists), paths_per_line(file)
+        for line, paths in _path_lines(file):
+            try:
+                image, mask = _found(paths, width, file.folder, source)
+                other_list, other_mask = first_listed.setdefault((split, image), (file, mask))
+                if (other_list, other_mask) != (file, mask):
+                    raise LayoutError(f"{other_list} lists {paths[0]} for {split} too.", hint=_CHOOSE_LISTS)
+                pair = Pair(image, mask)
+            except InputError as error:
+                pair = Pair(None, None, error.at(file=file, line=line).with_traceback(None))
+            pairing.splits[split].append(pair)
     return pairing
 
 
-def _pair(line: str, needed: int, near: str, source: Source) -> Pair:
-    paths = _LINE.fullmatch(line) if len(line) <= _LONGEST_LINE else None
-    if not paths or (needed == 2 and not paths[2]):
+def _path_lines(file: File) -> list[tuple[int, list[str]]]:
+    """The paths on each line below any heading, with the line's number."""
+    lines = [(line, image_paths(text)) for line, text in list_lines(file) if not is_comment(text)]
+    start = next((position for position, (_, paths) in enumerate(lines) if paths), None)
+    if start is None:
+        raise InputError("this is not a list of `image mask` lines.", file=file)
+    line, paths = lines[start]
+    if len(paths) > 2:
+        cause = f"the line has {len(paths)} paths, and nothing says which is the mask."
+        raise LayoutError(cause, file=file, line=line, hint="Keep only the image's path and the mask's on each line.")
+    pairs = [paths for _, paths in lines if len(paths) == 2]
+    if pairs and all(_is_mask_path(first) and not _is_mask_path(second) for first, second in pairs):
+        raise LayoutError("the masks seem to come first.", file=file, hint="Write each line as `image mask`.")
+    return lines[start:]
+
+
+def _is_mask_path(path: str) -> bool:
+    *folders, base = path_parts(path)
+    return any(map(names_masks, folders)) or bool(MASK_STEM.search(base.rpartition(".")[0]))
+
+
+def _found(paths: list[str], width: int, near: str, source: Source) -> tuple[File, File | None]:
+    if not max(width, 1) <= len(paths) <= 2:
         raise InputError("expected the path of an image and that of its mask.")
-    image, mask = found = [source.find(path, near) if path else None for path in paths.groups()]
-    for path, file in zip(paths.groups(), found):
-        if path and not file:
+    files = []
+    for path in paths:
+        if not (file := source.find(path, near)):
             raise InputError(f"{path} is missing.", hint="If it lies elsewhere, give its folder as another SOURCE.")
-    return Pair(image, mask)
+        files.append(file)
+    if files[0] in files[1:]:
+        raise LayoutError(f"both paths lead to {files[0]}.", hint="Give the masks' folder as another SOURCE.")
+    return files[0], files[1] if len(files) == 2 else None
 
 
 def regrouped(pairing: Pairing, lists: list[File]) -> Pairing:
     """The pairs whose images the lists name, in the lists' splits."""
     by_name = defaultdict(list)
-    pairs = [pair for split in pairing.splits.values() for pair in split]
-    for pair in pairs:
+    for pair in pairing.pairs():
         for name in {pair.image.stem, pair.image.base} if pair.image else ():
             by_name[name].append(pair)
     result = Pairing(messages=[*pairing.messages, f"Splits are those in {some(file.inner for file in lists)}."])
     for file in lists:
-        for number, line in _lines(file):
-            found = by_name.get(line.replace("\\", "/").rpartition("/")[2], [])
-            if len(found) != 1:
-                cause = f"{'several images are' if found else 'no image is'} named {line!r}."
-                found = [Pair(None, None, InputError(cause, file=file, line=number))]
-            result.splits[_split(file, lists)] += found
-    used = {id(pair) for split in result.splits.values() for pair in split}
-    if unused := [left.base for pair in pairs if id(pair) not in used and (left := pair.image or pair.mask)]:
-        result.messages.append(f"In no list, and not converted ({len(unused):,}): {some(unused, 3)}.")
+        for entry in read_list(file, partial(_named, by_name)):
+            error = entry.error or InputError(f"no image is named {entry.name!r}.", file=file, line=entry.line)
+            result.splits[_split(file, lists)].append(entry.found or Pair(None, None, error))
+    listed = {pair.image for pair in result.pairs() if pair.image}
+    unlisted = [pair.image or pair.mask for pair in pairing.pairs() if pair.image not in listed]
+    if names := [file.base for file in unlisted if file]:
+        result.messages.append(f"In no list, and not converted ({len(names):,}): {some(names, 3)}.")
     return result
+
+
+def _named(by_name: dict[str, list[Pair]], path: str) -> Pair | None:
+    """The pair whose image has this name. Folders in front of the name choose among namesakes."""
+    *folders, name = path_parts(path) or [""]
+    found = by_name.get(name, [])
+    if len(found) > 1 and folders:
+        tail = "/".join(["", *folders])
+        found = [pair for pair in found if pair.image and f"/{pair.image.folder}".endswith(tail)]
+    if len(found) > 1:
+        raise LayoutError(f"several images are named {path!r}.", hint="Write the image's folder in front of its name.")
+    return found[0] if found else None

@@ -1,0 +1,109 @@
+"""Telling masks from images by the names of their folders and files."""
+
+import re
+from collections.abc import Container, Sequence
+
+from shardrec.conversion import File
+
+from ..common.naming import common_folder
+
+MASK_WORD = (
+    r"(?:mask|label|lbl|ann|anno|annot|annotation|gt|gtfine|gtcoarse|ground[_ -]?truth|seg|segmentation|semantic"
+    r"|trimap)s?"
+)
+IMAGE_WORD = r"(?:image|img|jpegimage|leftimg8bit|rgb|photo)s?"
+_WORD_START = r"(?:^|[\W_]|train|val|test)"
+MASK_FOLDER = re.compile(rf"{_WORD_START}{MASK_WORD}(?:$|[\W_\d]|class|object)", re.IGNORECASE)
+IMAGE_FOLDER = re.compile(rf"{_WORD_START}{IMAGE_WORD}(?:$|[\W_\d])", re.IGNORECASE)
+MASK_STEM = re.compile(rf"[\W_\d]{MASK_WORD}$|^{MASK_WORD}[\W_]?\d", re.IGNORECASE)
+_SUFFIX_START = re.compile(r"(?<=.)[\W_]|(?<=\d)[^\W\d]")  # A separator, or a letter after a digit.
+_LETTER = re.compile(r"[^\W\d_]")
+
+Name = tuple[str, str]  # A file's folder, or the part of it that counts, and its stem.
+Sides = tuple[list[File], list[File]]  # The images and the masks.
+
+
+def is_jpeg(file: File) -> bool:
+    return file.suffix in (".jpg", ".jpeg")
+
+
+def names_masks(folder_name: str) -> bool:
+    return bool(MASK_FOLDER.search(folder_name)) and not IMAGE_FOLDER.search(folder_name)
+
+
+def added_suffix(name: Name, known: Container[Name]) -> str | None:
+    """The shortest ending without which this name is a known one: `_seg` for `a_seg`, where `a` is known."""
+    folder, stem = name
+    for start in reversed([match.start() for match in _SUFFIX_START.finditer(stem)]):
+        if (folder, stem[:start]) in known:
+            return stem[start:]
+    return None
+
+
+def separate(files: Sequence[File], suffix: str | None = None) -> Sides:
+    """The images and the masks, told apart by their folders' names, or else their own names, or else their formats."""
+    roles = _folder_roles(files)
+    if "masks" in roles.values() and set(roles.values()) != {"masks"}:
+        return _divided(files, {file for file in files if roles[file.folder] == "masks"})
+    masks = _named_as_masks(files)
+    if suffix:
+        masks |= {file for file in files if file.base.endswith(suffix) or file.stem.endswith(suffix)}
+    return _divided(files, masks or _lossless_beside_jpeg(files))
+
+
+def beside_image_folders(files: Sequence[File]) -> Sides:
+    """The files in folders that are named for images, and all the others."""
+    roles = _folder_roles(files)
+    return _divided(files, {file for file in files if roles[file.folder] != "images"})
+
+
+def with_mask_folder(files: Sequence[File], name: str) -> Sides:
+    """The images, and the masks in the folders of this name. Other folders of masks are in neither list."""
+    roles = _folder_roles(files)
+    others, masks = _divided(files, {file for file in files if f"/{name}/" in f"/{file.folder}/"})
+    named = [file for file in others if roles[file.folder] == "images"]
+    return named or [file for file in others if roles[file.folder] != "masks"], masks
+
+
+def _divided(files: Sequence[File], masks: set[File]) -> Sides:
+    return [file for file in files if file not in masks], [file for file in files if file in masks]
+
+
+def _folder_roles(files: Sequence[File]) -> dict[str, str | None]:
+    """What each folder holds, "images" or "masks", according to the deepest name in its path that says either."""
+    roles: dict[str, str | None] = dict.fromkeys(file.folder for file in files)
+    top = len(common_folder(roles))
+    for folder in roles:
+        for name in folder[top:].split("/"):
+            if IMAGE_FOLDER.search(name):
+                roles[folder] = "images"
+            elif MASK_FOLDER.search(name):
+                roles[folder] = "masks"
+    return roles
+
+
+def _named_as_masks(files: Sequence[File]) -> set[File]:
+    """The files whose names hold a word for a mask, or end in letters that some file adds to another's name."""
+    known = {(file.folder, file.stem) for file in files}
+    lossless = [file for file in files if not is_jpeg(file)]
+    image_names, suffixes = set(), set()
+    for file in lossless:
+        suffix = added_suffix((file.folder, file.stem), known)
+        if suffix and _LETTER.search(suffix):
+            image_names.add((file.folder, file.stem.removesuffix(suffix)))
+            suffixes.add(suffix)
+    lengths = set(map(len, suffixes))
+    masks = {file for file in files if MASK_STEM.search(file.stem)}
+    for file in lossless:
+        if (file.folder, file.stem) not in image_names and any(file.stem[-n:] in suffixes for n in lengths):
+            masks.add(file)
+    return masks
+
+
+def _lossless_beside_jpeg(files: Sequence[File]) -> set[File]:
+    """The files that are not JPEG, where they have folders of their own or the stems of the JPEG files."""
+    lossless = {file for file in files if not is_jpeg(file)}
+    jpeg_folders = {file.folder for file in files if is_jpeg(file)}
+    own_folders = jpeg_folders.isdisjoint(file.folder for file in lossless)
+    stems_repeat = len({(file.folder, file.stem) for file in files}) < len(files)
+    return lossless if jpeg_folders and (own_folders or stems_repeat) else set()
