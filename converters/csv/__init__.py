@@ -4,116 +4,105 @@ A row per image has a label, several, or a column of 0 and 1 for each class. A r
 ymax, or x, y, width and height. Splits come from a column or from the files' names. Other columns are kept.
 """
 
-from collections import defaultdict
 from dataclasses import dataclass
-from functools import lru_cache
 
-from shardrec import InputError, UsageError
-from shardrec.conversion import File, Listing, Source, Split, option
+from shardrec import InputError
+from shardrec.conversion import File, LayoutError, Listing, Source, Split, option
 
 from ..common.images import image_field
 from ..common.naming import keys_of
 from ..common.splits import overlap, split_in, split_of_list
 from ..common.text import some
-from .columns import Columns
+from .boxes import FORMATS, take_boxes
 from .fields import Fields
+from .header import Header, find_header, plain
 from .images import Images
-from .table import Table, peek, read_table
+from .labels import take_labels
+from .splits import SPLIT_HEADINGS, group_rows
+from .table import Table
 
-Rows = dict[str, dict[str, list[int]]]  # By split and by the image's name.
+_MOST_TRIED = 32
 
 
 @dataclass(frozen=True)
 class Options:
     image_column: str | None = option(None, "The column that names images.")
     label_column: tuple[str, ...] = option((), "The column of labels. Repeat it for columns of 0 and 1.")
-    label_separator: str | None = option(None, "What parts several labels in a cell: a character, space or none.")
+    label_separator: str | None = option(None, "What separates the labels in a cell: a character, space or none.")
     split_column: str | None = option(None, "The column that names splits.")
+    skip_column: tuple[str, ...] = option((), "A column to leave out. May be repeated.")
+    box_format: str | None = option(None, "What a box's four numbers are. Needed for a box in one cell.", (*FORMATS,))
     decimal: str | None = option(None, "The decimal mark. By default, told from the numbers.", ("point", "comma"))
-
-    def __post_init__(self) -> None:
-        if isinstance(self.label_column, str):
-            object.__setattr__(self, "label_column", (self.label_column,))
-        if self.decimal not in (None, "point", "comma"):
-            raise UsageError(f"decimal must be 'point' or 'comma', not {self.decimal!r}.")
 
 
 def recognises(source: Source) -> bool:
-    files = _candidates(source)
-    return bool(files and _naming_images(files[:32], Images(source), None))
+    files = _candidates(source)[:_MOST_TRIED]
+    return bool(files and _naming_images({file: find_header(file, None) for file in files}, Images(source)))
 
 
 def describe(source: Source, options: Options) -> Listing:
-    images, listing = Images(source), Listing({})
-    tables = [read_table(file, options.image_column) for file in _chosen(source, images, options, listing)]
-    columns = Columns(tables, options.decimal)
-    rows, files = _group(tables, columns, columns.splits(options.split_column), images)
-    if not (files or columns.faults):
-        raise InputError("there are no rows below the header.", file=tables[0].file)
-    if not files:
-        first = columns.faults[min(columns.faults)]
-        cause = f"{first.cause}\nNone of the images was found: give their folder as another SOURCE."
-        raise InputError(cause, file=first.file, line=first.line)
-    groups = [group for split in rows.values() for group in split.values()]
-    fields = Fields(columns, groups, options.label_column, options.label_separator)
-    image = image_field(list(files.values()))
-    for name, split in rows.items():
-        found = [files[path] for path in split if path in files]
-        keys = dict(zip((file.name for file in found), keys_of(found)))
-        items = [fields.item(keys.get(path, path), files.get(path), group) for path, group in split.items()]
-        listing.splits[name] = Split({"image": image} | fields.schema(items), items)
-    listing.messages += columns.messages + overlap(rows.values())
+    images, candidates = Images(source), _candidates(source)
+    if not candidates:
+        raise InputError("there is no CSV file here.", file=source.label)
+    files = source.given() or _choose(candidates, images, options.image_column)
+    table = Table(files, options.image_column, options.decimal)
+    if not table.paths:
+        raise InputError("there are no rows below the header.", file=files[0])
+    if unread := [file.inner for file in candidates if file not in table.names_in]:
+        table.messages.append(f"Not read: {some(unread)}. To choose, give the CSV files as SOURCE.")
+    for heading in options.skip_column:
+        del table.columns[table.named(heading)]
+
+    splits = group_rows(table, images, options.split_column)
+    found = {name: [image for image in groups if isinstance(image, File)] for name, groups in splits.items()}
+    if not any(found.values()):
+        error = table.faults[0]
+        error.hint = error.hint or "None of the images was found: give their folder as another SOURCE."
+        raise error
+    boxes = take_boxes(table, options.box_format)
+    labels = take_labels(table, options.label_column, options.label_separator, boxed=bool(boxes))
+    fields = Fields(table, [group for groups in splits.values() for group in groups.values()], boxes, labels)
+    schema = {"image": image_field([image for split in found.values() for image in split])}
+
+    listing = Listing({}, table.messages + overlap([image.name for image in split] for split in found.values()))
+    for name, groups in splits.items():
+        keys = dict(zip(found[name], keys_of(found[name])))
+        items = [
+            fields.item(keys[image], image, group) if isinstance(image, File) else fields.item(image, None, group)
+            for image, group in groups.items()
+        ]
+        listing.splits[name] = Split(schema | fields.schema(items), items)
     return listing
 
 
 def _candidates(source: Source) -> list[File]:
-    found = (file for file in source.files if file.suffix in (".csv", ".tsv"))
-    return source.given() or [file for file in found if "submission" not in file.stem.lower()]
+    tables = [file for file in source.files if file.suffix in (".csv", ".tsv")]
+    return source.given() or [file for file in tables if "submission" not in file.stem.lower()]
 
 
-def _naming_images(files: list[File], images: Images, column: str | None) -> list[File]:
-    return [file for file in files if (head := peek(file, column)) and images.may_hold(head.examples)]
+def _naming_images(headers: dict[File, Header | None], images: Images) -> dict[File, Header]:
+    return {file: header for file, header in headers.items() if header and any(map(images.named_like, header.examples))}
 
 
-def _chosen(source: Source, images: Images, options: Options, listing: Listing) -> list[File]:
-    """The files given; or else those that name images, and only the splits' where there are such."""
-    files = _candidates(source)
-    if not files:
-        raise InputError("there is no CSV file here.", file=source.label)
-    if source.given():
-        return files
-    useful = set(_naming_images(files, images, options.image_column) or files)
-    chosen = useful
-    if any(map(split_of_list, useful)):
-        # A split's file whose images are not here must fail, not be passed over.
-        listed = (file for file in files if split_in(file.stem) and peek(file, options.image_column))
-        chosen = {*filter(split_of_list, useful), *listed}
-    if unread := [file.inner for file in files if file not in chosen]:
-        listing.messages.append(f"Not read: {some(unread)}. To choose, give the CSV files as SOURCE.")
-    return [file for file in files if file in chosen]
+def _choose(files: list[File], images: Images, image_heading: str | None) -> list[File]:
+    """The files that name images, or only those among them that are named after splits."""
+    headers = {file: find_header(file, image_heading) for file in files}
+    useful = _naming_images(headers, images)
+    if not any(map(split_of_list, useful)):
+        return list(useful) or files
+    # A split's file whose images are not here is chosen too, so that it fails and is not passed over.
+    chosen = [
+        file for file in files if (split_of_list(file) if file in useful else headers[file] and split_in(file.stem))
+    ]
+    annotated = [file for file, header in useful.items() if _has_annotations(header)]
+    if annotated and set(annotated).isdisjoint(chosen):
+        cause = (
+            f"it only lists images, and their annotations in {some(file.inner for file in annotated)} are not joined."
+        )
+        raise LayoutError(cause, file=chosen[0], hint="Join the files into one first, or give one of them as a SOURCE.")
+    return chosen
 
 
-def _group(
-    tables: list[Table], columns: Columns, splits: list[str | None] | None, images: Images
-) -> tuple[Rows, dict[str, File]]:
-    """The rows of each image, and the images that were found."""
-    rows: Rows = defaultdict(lambda: defaultdict(list))
-    files: dict[str, File] = {}
-    start = 0
-    for table in tables:
-        own, near = split_of_list(table.file), table.file.folder
-        find = lru_cache(1)(images.find)  # An image's rows are usually together.
-        for row, path in enumerate(table.paths, start):
-            split, name = splits[row] if splits else None, path or f"row {row + 1}"
-            if split == "":
-                columns.fault(row, "the row has no split.")
-            try:
-                if not path:
-                    raise InputError("the row names no image.")
-                file = find(path, near, own if split is None else None)
-                name, files[file.name] = file.name, file
-            except InputError as error:
-                columns.fault(row, error.cause, error.hint)
-            rows[split or own or "train"][name].append(row)
-        start += len(table.paths)
-    return rows, files
+def _has_annotations(header: Header) -> bool:
+    others = [plain(heading) for column, heading in enumerate(header.headings) if column != header.image_column]
+    return any(name and name not in SPLIT_HEADINGS for name in others)

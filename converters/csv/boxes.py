@@ -1,0 +1,111 @@
+"""The boxes in a table, and the image sizes that are declared beside them."""
+
+import re
+from dataclasses import dataclass
+
+from shardrec import UsageError
+
+from .table import Cells, Table
+from .values import MISSING, numbers
+
+FORMATS = {"xyxy": "two corners", "xywh": "the corner and the size", "cxcywh": "the centre and the size"}
+BOX_HEADING = r".*(?:box|boxes|rect|coords|coordinates)"  # A column with a whole box in each cell.
+
+_STARTS = "xmin|minx|x1|left|x", "ymin|miny|y1|top|y"
+_CENTRES = "xc|cx|xcent(?:er|re)|cent(?:er|re)x", "yc|cy|ycent(?:er|re)|cent(?:er|re)y"
+_SIDES = "b?box(?:w|width)|w", "b?box(?:h|height)|h"
+# `width` and `height` come last, because beside a whole box they are the image's.
+_HEADINGS = [
+    ("xyxy", ("x0", "y0", "x1", "y1")),
+    ("xyxy", (*_STARTS, "xmax|maxx|x2|right", "ymax|maxy|y2|bottom")),
+    ("cxcywh", (*_CENTRES, *_SIDES)),
+    ("xywh", (*_STARTS, *_SIDES)),
+    ("cxcywh", (*_CENTRES, "width", "height")),
+    ("xywh", (*_STARTS, "width", "height")),
+]
+_COORDINATE = re.compile(r"[^\s,;\[\]()]+")
+_LARGEST_FRACTION = 1.01  # Labelling tools overshoot the edge a little.
+
+Box = tuple[float, ...]  # Two corners, or () in a row that says that its image has no objects.
+
+
+@dataclass(frozen=True)
+class BoxColumn:
+    rows: list[Box | None]  # None where the row is broken, or its file has no boxes.
+    sizes: list[tuple[int, int] | None] | None  # The (height, width) that each row declares for its image.
+    are_fractions: bool
+
+
+def take_boxes(table: Table, given_format: str | None) -> BoxColumn | None:
+    """Remove the columns of boxes from the table, if it has any."""
+    names, format = _four_columns(table)
+    if names:
+        columns = [table.columns.pop(name) for name in names]
+        texts, decimal = list(zip(*columns)), table.decimal
+    elif not given_format:
+        return None
+    elif name := table.find(BOX_HEADING):
+        names, columns = [name], [table.columns.pop(name)]
+        texts, decimal = [(None,) if cell is None else tuple(_COORDINATE.findall(cell)) for cell in columns[0]], "point"
+    else:
+        raise UsageError("--box-format needs four columns such as x, y, w and h, or one headed like bbox.")
+    if not given_format:
+        _refuse_rotation(table)
+    format = given_format or format
+    with table.reading_numbers(columns):
+        values = numbers((text for row in texts for text in row if text), decimal)
+    boxes = [_box(table, row, cells, values, format) for row, cells in enumerate(texts)]
+    whole = [box for box in boxes if box]
+    are_fractions = all(max(box) <= _LARGEST_FRACTION for box in whole) and any(n % 1 for box in whole for n in box)
+    unit = "fractions of the image" if are_fractions else "pixels"
+    table.messages.append(f"Boxes are {', '.join(names)}, as {FORMATS[format]}, in {unit}.")
+    return BoxColumn(boxes, _take_sizes(table), are_fractions)
+
+
+def _four_columns(table: Table) -> tuple[list[str], str]:
+    """The columns of a box, and the format that their headings mean."""
+    # Three or more numbered points are a polygon or landmarks, and their first two are no corners.
+    points = [name for number in range(4) if (name := table.find(f"x{number}"))]
+    for format, patterns in _HEADINGS:
+        names = [name for pattern in patterns if (name := table.find(f"(?:b?box)?(?:{pattern})"))]
+        if len(names) == 4 and not (len(points) > 2 and names[0] in points):
+            return names, format
+    return [], ""
+
+
+def _refuse_rotation(table: Table) -> None:
+    name = table.find("(?:b?box)?(?:angle|rotation|theta)")
+    for row, cell in enumerate(table.columns[name] if name else ()):
+        if cell and re.fullmatch(r"[-+]?[\d.,]+", cell) and cell.strip("-+0.,"):
+            cause = f"the column {name} may turn the boxes, and turned boxes are not read."
+            raise table.unclear(row, cause, "If the boxes are upright as they are written, give --box-format.")
+
+
+def _box(table: Table, row: int, cells: tuple[str | None, ...], values: dict[str, float], format: str) -> Box | None:
+    coordinates = [values[cell] for cell in cells if cell in values]
+    if not len(coordinates) == len(cells) == 4:
+        if MISSING.issuperset(cells):
+            return ()
+        if any(cells):
+            table.fault(row, f"the box {list(cells)!s:.80} is not four numbers.")
+        return None
+    left, top, right, bottom = coordinates
+    if format != "xyxy":
+        width, height = coordinates[2:]
+        if format == "cxcywh":
+            left, top = left - width / 2, top - height / 2
+        right, bottom = left + width, top + height
+    if right < left or bottom < top:
+        table.fault(row, f"the box {', '.join(map(str, cells))} ends before it starts.")
+    return left, top, right, bottom
+
+
+def _take_sizes(table: Table) -> list[tuple[int, int] | None] | None:
+    height, width = (table.find(f"(?:image|img)?(?:{side})") for side in ("height|h", "width|w"))
+    if not (height and width):
+        return None
+    columns: list[Cells] = [table.columns.pop(height), table.columns.pop(width)]
+    with table.reading_numbers(columns):
+        values = numbers((cell for cells in columns for cell in cells if cell), table.decimal)
+    sides: dict[str | None, int] = {cell: int(value) for cell, value in values.items() if abs(value) < 2**31}
+    return [(sides[h], sides[w]) if h in sides and w in sides else None for h, w in zip(*columns)]
