@@ -1,19 +1,21 @@
 """Cityscapes, from its folders or straight from its zips.
 
 Give leftImg8bit and gtFine or gtCoarse. `mask` holds train ids, `label_ids` the ids that the evaluation server
-wants, and `instances` the instance ids. The test split has images only.
+wants, and `instances` the instance ids. The splits test and demoVideo have images only.
 """
 
 import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from shardrec import Image, InputError, Mask
-from shardrec.conversion import File, Item, Listing, Picture, Source, Split, option
+from shardrec.conversion import File, Item, LayoutError, Listing, Picture, Source, Split, option
+
+from .common.masks import remapped
+from .common.splits import split_folder
 
 # The classes that are trained and evaluated, in the order of their train ids: label id, name, colour.
 _CLASSES = [
@@ -38,9 +40,13 @@ _CLASSES = [
     (33, "bicycle", (119, 11, 32)),
 ]
 _IDS, _NAMES, _COLORS = zip(*_CLASSES)
-_TRAIN_IDS = bytes(_IDS.index(id) if id in _IDS else 255 for id in range(256))
+_VOID, _LAST_LABEL_ID = 255, 33
+_TRAIN_IDS = {id: _IDS.index(id) if id in _IDS else _VOID for id in range(_LAST_LABEL_ID + 1)}
 _FILE = re.compile(r"(?P<key>.+_\d+_\d+)_(?P<kind>leftImg8bit|gt(?:Fine|Coarse)_(?:labelIds|instanceIds))\.png")
-_SPLITS = "train", "val", "test", "train_extra"
+_OFFICIAL_SPLITS = "train", "val", "test", "train_extra", "demoVideo"
+_UNLABELLED_SPLITS = "test", "demoVideo"  # The label files of `test` are placeholders.
+
+Frames = dict[str, dict[str, File]]  # The files of one split, by kind and key.
 
 
 @dataclass(frozen=True)
@@ -53,65 +59,71 @@ def recognises(source: Source) -> bool:
 
 
 def describe(source: Source, options: Options) -> Listing:
-    found: dict[str, dict[str, dict[str, File]]] = defaultdict(lambda: defaultdict(dict))  # By split, kind and key.
+    found: dict[str, Frames] = {name: defaultdict(dict) for name in _OFFICIAL_SPLITS}
     for file in source.files:
         if match := _FILE.fullmatch(file.base):
-            split = next((name for name in reversed(file.folder.split("/")) if name in _SPLITS), "train")
-            # A folder often lies beside the zip it came from, or a copy of itself.
-            if (twin := found[split][match["kind"]].setdefault(match["key"], file)).size != file.size:
-                raise InputError(
-                    f"{twin} is another file for the same frame.", file=file, hint="Give only one of them."
-                )
-    if not any(kinds["leftImg8bit"] for kinds in found.values()):
+            frames = found.setdefault(_split_name(file), defaultdict(dict))
+            twin = frames[match["kind"]].setdefault(match["key"], file)
+            # A folder often lies beside the zip that it came from, so a copy of the same size is passed over.
+            if twin.size != file.size:
+                raise InputError(f"{twin} is another file for the same frame.", file=file, hint="Give only one.")
+    listing = Listing({})
+    for name, frames in found.items():
+        if frames["leftImg8bit"]:
+            listing.splits[name] = _split(name, frames, options.labels)
+        elif any(frames.values()):
+            listing.messages.append(f"{name} has labels but no images, so it was not converted.")
+    if not listing.splits:
         hint = "Give the leftImg8bit and gtFine folders or zips, or a folder that holds both."
         raise InputError("there are no *_leftImg8bit.png images here.", file=source.label, hint=hint)
-    listing = Listing({})
-    for name in filter(found.__contains__, _SPLITS):
-        if not found[name]["leftImg8bit"]:
-            listing.messages.append(f"{name} has labels but no images, so it was not converted.")
-        else:
-            listing.splits[name] = _split(name, found[name], options)
     return listing
 
 
-def _split(name: str, files: dict[str, dict[str, File]], options: Options) -> Split:
-    images = sorted(files["leftImg8bit"].items())
-    if name == "test":  # Its label files are placeholders.
-        return Split({"image": Image(3)}, [Item(key, {"image": image}) for key, image in images])
-    coarse = options.labels == "coarse" or (
-        not options.labels and files["gtCoarse_labelIds"] and not files["gtFine_labelIds"]
-    )
-    kind = "gtCoarse" if coarse else "gtFine"
-    labels, instances = files[f"{kind}_labelIds"], files[f"{kind}_instanceIds"]
-    if not labels:  # One error for the whole split, and none if another is chosen.
-        cause, hint = f"there are no *_{kind}_labelIds.png files for {name}.", f"Give {kind} as another SOURCE."
-        return Split({"image": Image(3)}, error=InputError(cause, file=str(images[0][1]).rpartition("/")[0], hint=hint))
+def _split_name(file: File) -> str:
+    return "demoVideo" if "/demoVideo/" in f"/{file.name}" else split_folder(file.folder.lower()) or "train"
+
+
+def _split(name: str, frames: Frames, quality: str | None) -> Split:
+    images = dict(sorted(frames["leftImg8bit"].items()))
+    if name in _UNLABELLED_SPLITS:
+        return Split({"image": Image(3)}, [Item(key, {"image": image}) for key, image in images.items()])
+    only_coarse = frames["gtCoarse_labelIds"] and not frames["gtFine_labelIds"]
+    kind = "gtCoarse" if quality == "coarse" or (only_coarse and not quality) else "gtFine"
+    labels, instances = frames[f"{kind}_labelIds"], frames[f"{kind}_instanceIds"]
+    if not labels:
+        cause = f"there are no *_{kind}_labelIds.png files for {name}."
+        folder = str(next(iter(images.values()))).rpartition("/")[0]
+        return Split({"image": Image(3)}, error=InputError(cause, file=folder, hint=f"Give {kind} as another SOURCE."))
+
     schema = {
         "image": Image(3),
-        "mask": Mask(_NAMES, ignore=255, ids=_IDS, colors=_COLORS),
+        "mask": Mask(_NAMES, ignore=_VOID, ids=_IDS, colors=_COLORS),
         "label_ids": Mask(ignore=0),
     }
     split = Split(schema | ({"instances": Mask(ignore=0, dtype="uint16")} if instances else {}))
-    for key, image in images:
-        item = Item(key, {"image": image}, file=image)
-        if key not in labels or (instances and key not in instances):
-            missing = "instanceIds" if key in labels else "labelIds"
-            item.error = InputError(f"its mask {key}_{kind}_{missing}.png is missing.")
+    for key, image in images.items():
+        if key in labels and (key in instances or not instances):
+            values = {"image": image, "instances": instances[key]} if instances else {"image": image}
+            split.items.append(Item(key, values, partial(_masks, labels[key]), file=image))
+        elif key not in labels and "leftImg8bit_sequence" in image.folder:  # One frame in 30 has labels.
+            split.oddities["frames of sequences without labels, not converted"] += 1
         else:
-            item.values |= {"instances": instances[key]} if instances else {}
-            item.load = partial(_masks, labels[key])
-        split.items.append(item)
-    for key in sorted(labels.keys() - files["leftImg8bit"].keys()):
-        split.items.append(
-            Item(key, file=labels[key], error=InputError(f"its image {key}_leftImg8bit.png is missing."))
-        )
+            missing = f"{key}_{kind}_{'instanceIds' if key in labels else 'labelIds'}.png"
+            split.items.append(Item(key, file=image, error=InputError(f"its mask {missing} is missing.")))
+    for key in sorted(labels.keys() - images.keys()):
+        error = InputError(f"its image {key}_leftImg8bit.png is missing.")
+        split.items.append(Item(key, file=labels[key], error=error))
     return split
 
 
-def _masks(file: File) -> dict[str, Any]:
+def _masks(file: File) -> dict[str, Picture]:
     labels = Picture.open(file, ids=True)
     ids = labels.pixels
-    if ids.dtype != np.uint8 or (ids.max() > 33 and ((ids > 33) & (ids < 255)).any()):
-        raise InputError("this is not a file of Cityscapes label ids, which run from 0 to 33.", file=file)
-    train_ids = np.frombuffer(ids.tobytes().translate(_TRAIN_IDS), np.uint8).reshape(ids.shape)
-    return {"mask": labels.with_pixels(train_ids), "label_ids": labels}
+    if ids.dtype != np.uint8 or ids.max() > _LAST_LABEL_ID:
+        highest = ids[ids != _VOID].max(initial=0)
+        if ids.dtype != np.uint8 or highest > _LAST_LABEL_ID:
+            raise InputError("this is not a file of Cityscapes label ids, which run from 0 to 33.", file=file)
+        if 0 < highest < len(_CLASSES) and (ids == 0).any():
+            cause = "this file seems to hold train ids (0 to 18, and 255), and not label ids."
+            raise LayoutError(cause, file=file, hint="Use the original files, or: shardrec convert pairs --ignore 255")
+    return {"mask": remapped(labels, _TRAIN_IDS), "label_ids": labels}

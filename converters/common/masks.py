@@ -165,14 +165,14 @@ class MaskRules:
         with located(file=picture.file):
             if self.threshold is not None:
                 picture = _thresholded(picture, self.threshold)
-            elif self.colors and self.by_colour and picture.pixels.shape[2] == 1:
+            elif self.colors and self.by_colour and _is_grey(picture.pixels):
                 return remapped(picture, self._ids_by_colour(picture, Picture.open(mask), self.colors))
         return remapped(picture, self.remap) if self.remap else picture
 
     def _ids_by_colour(self, stored: Picture, shown: Picture, table: Sequence[Colour]) -> dict[int, int]:
         """The id for each grey level or palette index in a file, from the colour in which the file shows it."""
         starts = _run_starts(stored.pixels)
-        values, first = np.unique(stored.pixels.ravel()[starts], return_index=True)
+        values, first = np.unique(stored.pixels[:, :, 0].ravel()[starts], return_index=True)
         examples = shown.pixels.reshape(-1, shown.pixels.shape[2])[starts[first]]
         rgb = examples[:, :3] if examples.shape[1] >= 3 else examples[:, [0, 0, 0]]
         colours = dict(zip(values.tolist(), map(tuple, rgb.tolist())))

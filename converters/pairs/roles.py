@@ -95,7 +95,10 @@ def _named_as_masks(files: Sequence[File]) -> set[File]:
     lengths = set(map(len, suffixes))
     masks = {file for file in files if MASK_STEM.search(file.stem)}
     for file in lossless:
-        if (file.folder, file.stem) not in image_names and any(file.stem[-n:] in suffixes for n in lengths):
+        unnumbered = re.sub(r"[_-]\d+$", "", file.stem)
+        is_further_mask = MASK_STEM.search(unnumbered) and (file.folder, unnumbered) in known  # As a_mask_1 is.
+        has_suffix = any(file.stem[-length:] in suffixes for length in lengths)
+        if is_further_mask or (has_suffix and (file.folder, file.stem) not in image_names):
             masks.add(file)
     return masks
 

@@ -4,10 +4,13 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from trees import JUNK, PACKINGS, class_names, converted, jpeg, run, tree
+from trees import JUNK, PACKINGS, class_names, converted, converter, jpeg, run, tree
 
 import shardrec
 from shardrec import InputError
+from shardrec.conversion import LayoutError
+
+convert = converter("csv")
 
 IMAGES = {f"images/{name}.jpg": jpeg(seed) for seed, name in enumerate("abcé")}
 BOXES = """filename,width,height,class,xmin,ymin,xmax,ymax
@@ -149,6 +152,7 @@ def test_numbered_classes_are_dense_with_their_ids_beside_them(tmp_path):
     ("text", "options"),
     [
         ("image,label\na.jpg,cat|dog\nb.jpg,dog\nc.jpg,", {}),
+        ("image,labels\na.jpg,['cat' 'dog']\nb.jpg,['dog']\nc.jpg,[]", {}),
         ('image,tags\na.jpg,"cat, dog"\nb.jpg,dog\nc.jpg,', {}),
         ("image,labels\na.jpg,\"['cat', 'dog']\"\nb.jpg,['dog']\nc.jpg,[]", {}),
         ("image,tags\na.jpg,cat dog\nb.jpg,dog\nc.jpg,", {"label_separator": "space"}),
@@ -197,6 +201,10 @@ def test_the_decimal_mark_may_be_given(tmp_path, decimal, value):
         ("a.jpg,1,2,3,4,cat", "no header row"),
         ("photo,label\na,cat", "--image-column"),
         ("image,x,y,z\na.jpg,1,0,0\nb.jpg,0,1,0\nc.jpg,0,0,#REF!", r"line 4.*expected 0 or 1"),
+        ("image,x,y,w,h,angle\na.jpg,0,0,4,4,0.0\nb.jpg,0,0,4,4,90", r"line 3.*turned boxes are not read"),
+        ('image,label\na.jpg,"[0, 1, 0]"\nb.jpg,"[1, 0, 0]"', "a 0 or a 1 for each class"),
+        ("image,label\na.jpg,\"[{'x': 1, 'y': 2}]\"", "nested values"),
+        pytest.param(f"image,note\na.jpg,{'x' * 131_073}", r"line 2.*limit of 131,072", id="long cell"),
         ("", "is empty"),
         ("image,label\n", "no rows"),
         ("image,label\nunknown,cat\na.jpg,dog", r"line 2.*unknown is missing"),
@@ -253,6 +261,83 @@ def test_a_copy_of_the_file_does_not_double_the_boxes(tmp_path):
 def test_the_file_may_be_given_beside_its_images(tmp_path, monkeypatch, sources):
     monkeypatch.chdir(tree(tmp_path / "source", IMAGES | {"labels.csv": BOXES}))
     assert list(converted("csv", sources, tmp_path / "out")["train"].keys()) == ["a", "é", "b"]
+
+
+@pytest.mark.parametrize("sources", [["."], ["list_attr_celeba.csv", "list_eval_partition.csv"]])
+def test_files_about_the_same_images_are_not_taken_for_splits(tmp_path, sources):
+    files = {
+        "list_attr_celeba.csv": "image_id,Bald,Young\na.jpg,-1,1\nb.jpg,1,-1\nc.jpg,1,1",
+        "list_eval_partition.csv": "image_id,partition\na.jpg,0\nb.jpg,1\nc.jpg,2",
+    }
+    root = tree(tmp_path / "source", IMAGES | files)
+    with pytest.raises(LayoutError, match=r"(?s)list_eval_partition.*list_attr_celeba.*not joined"):
+        shardrec.convert("csv", [root / name for name in sources], tmp_path / "out", on_error="skip")
+
+
+def test_lists_of_splits_do_not_hide_the_file_of_labels(convert):
+    files = {"train.csv": "image\na.jpg", "test.csv": "image\nb.jpg", "labels.csv": "image,label\na.jpg,x\nb.jpg,y"}
+    with pytest.raises(LayoutError, match=r"labels\.csv are not joined"):
+        convert(IMAGES | files)
+
+
+def test_a_few_images_in_two_splits_are_only_pointed_out(convert):
+    files = {"train.csv": "image,label\na.jpg,x", "val.csv": "image\na.jpg\nb.jpg\nc.jpg"}
+    assert "more than one split (1)" in convert(IMAGES | files).messages
+
+
+@pytest.mark.parametrize(
+    ("heading", "first", "second", "advice"),
+    [
+        ("EncodedPixels", "1 3 10 5", "40 2", "Run-length masks are not read"),
+        ("bbox", '"[0, 0, 10, 20]"', '"[1, 2, 3, 4]"', "--box-format"),
+        ("outline", '"[(0, 0), (1, 5), (4, 4)]"', '"[(1, 1), (2, 5), (4, 4)]"', "not read as boxes"),
+        ("caption", "A dog.", "A wet dog.", "Only boxes and labels may differ"),
+    ],
+)
+def test_rows_of_objects_that_are_not_read_are_never_skipped(convert, heading, first, second, advice):
+    text = f"ImageId,ClassId,{heading}\na.jpg,1,{first}\na.jpg,2,{second}\nb.jpg,2,{first}"
+    with pytest.raises(LayoutError, match=rf"(?s)line 3.*{advice}.*--skip-column"):
+        convert(IMAGES | {"train.csv": text}, on_error="skip")
+    splits = convert(IMAGES | {"train.csv": text}, skip_column=heading)
+    assert label_names(splits["train"]) == {"a": ["1", "2"], "b": ["2"]}
+
+
+@pytest.mark.parametrize(
+    ("heading", "cell", "advice"),
+    [("rle_mask", "1 3", "Run-length"), ("bbox", "0 0 1 2", "--box-format"), ("mask", "b.jpg", "convert pairs")],
+)
+def test_annotations_that_are_kept_as_text_are_pointed_out(convert, heading, cell, advice):
+    splits = convert(IMAGES | {"train.csv": f"image,{heading}\na.jpg,{cell}"})
+    assert splits["train"][0][heading] == cell
+    assert advice in splits.messages
+
+
+def test_a_rare_disagreement_between_rows_is_a_broken_sample(convert):
+    rows = "".join(f"{n}.jpg,{n}\n" for n in range(100))
+    files = dict.fromkeys((f"{n}.jpg" for n in range(100)), jpeg()) | {"x.csv": f"image,age\n{rows}7.jpg,8"}
+    assert [note["key"] for note in convert(files, on_error="skip").report.skipped] == ["7"]
+
+
+@pytest.mark.parametrize(
+    ("format", "cell"), [("xywh", '"[6.0, 4.0, 12.0, 4.0]"'), ("xyxy", "6 4 18 8"), ("cxcywh", '"(.5,.375,.5,.25)"')]
+)
+def test_a_box_in_one_cell_is_read_in_the_given_format(tmp_path, format, cell):
+    text = f"image_id,width,height,bbox,source\na,24,16,{cell},x\na,24,16,{cell},x\nb,24,16,[],y"
+    dataset = of(tmp_path, text, box_format=format)
+    assert [sample["boxes"].tolist() for sample in dataset] == [[[6, 4, 18, 8]] * 2, []]
+
+
+def test_the_format_of_four_columns_may_be_given(tmp_path):
+    dataset = of(tmp_path, "image,x,y,w,h,angle\na.jpg,12,6,12,4,30", box_format="cxcywh")
+    assert dataset[0]["boxes"].tolist() == [[6, 4, 18, 8]]
+
+
+def test_the_first_two_of_four_points_are_no_box(tmp_path):
+    assert "boxes" not in of(tmp_path, "image,x1,y1,x2,y2,x3,y3,x4,y4\na.jpg,0,0,9,1,8,6,0,5").schema
+
+
+def test_a_cell_at_the_limit_is_read(tmp_path):
+    assert len(of(tmp_path, f"image,note\na.jpg,{'x' * 131_072}")[0]["note"]) == 131_072
 
 
 def test_raccoon_boxes_are_the_numbers_in_its_xml(samples, tmp_path):

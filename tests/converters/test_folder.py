@@ -7,10 +7,13 @@ import pytest
 from builders import as_file, by_pillow, photo, regions
 from PIL import Image as PIL
 from PIL import ImageOps
-from trees import JUNK, PACKINGS, class_names, converted, jpeg, run, tree
+from trees import JUNK, PACKINGS, class_names, converted, converter, jpeg, run, tree
 
 import shardrec
 from shardrec import InputError
+from shardrec.conversion import LayoutError
+
+convert = converter("folder")
 
 PETS = {"cat/a": "cat", "dog/b": "dog"}
 LAYOUTS = {
@@ -195,6 +198,55 @@ def test_imagenet_and_webdataset_tars_are_not_taken_for_each_other(tmp_path):
 def test_a_few_names_that_extend_others_are_no_masks(tmp_path):
     source = tree(tmp_path / "source", [f"{name}.png" for name in ("a", "a_big", "b", "b_small", "c", "d")])
     assert len(converted("folder", source, tmp_path / "out")["train"]) == 6
+
+
+LABELME = json.dumps({"shapes": [{"label": "cat", "points": [[1, 2], [3, 4]]}], "imagePath": "a.jpg"})
+
+
+@pytest.mark.parametrize(
+    ("images", "name", "text"),
+    [
+        ("a b", "a.json", LABELME),
+        ("cat/a dog/b", "cat/a.json", LABELME),
+        ("img/a img/b", "ann/a.jpg.json", "{}"),
+        ("a b", "a.pts", "1 2"),
+        ("img/a img/b", "ground_truth/GT_a.mat", "?"),
+        ("a b", "via_region_data.json", '{"a.jpg77": {"filename": "a.jpg", "regions": []}}'),
+        ("one/a two/b", "export.xml", '<annotations><image name="one/a.jpg"/></annotations>'),
+        ("train/a train/b", "train/metadata.jsonl", '{"file_name": "a.jpg", "text": "A cat."}'),
+        ("images/cat/a images/dog/b", "meta/test.txt", "dog/b\n"),
+    ],
+)
+def test_annotations_that_no_converter_reads_are_not_dropped_unasked(convert, images, name, text):
+    files = {f"{path}.jpg": jpeg() for path in images.split()} | {name: text}
+    with pytest.raises(LayoutError, match=rf"(?s){name}.*--layout"):
+        convert(files)
+    assert len(convert(files, layout="flat")["train"]) == 2
+
+
+def test_files_that_add_nothing_to_the_class_folders_do_not_stop_them(convert):
+    files = {
+        "README.txt": "See a.jpg.",
+        "classes.txt": "cat",
+        "info.json": "{}",
+        "all.csv": "file,label\ncat/a.jpg,cat",
+    }
+    assert class_names(convert(files | {"cat/a.jpg": jpeg(), "dog/b.jpg": jpeg()})["train"]) == PETS
+
+
+def test_a_class_that_the_splits_spell_differently_is_not_made_two(convert):
+    with pytest.raises(LayoutError, match="'Cat', 'cat'"):
+        convert(["train/cat/a.jpg", "train/dog/b.jpg", "val/Cat/c.jpg", "val/dog/d.jpg"])
+
+
+@pytest.mark.parametrize("link", ["cat/gone.jpg", "bird"])
+def test_a_dangling_link_is_a_broken_sample(tmp_path, link):
+    source = tree(tmp_path / "source", ["cat/a.jpg", "dog/b.jpg"])
+    (source / link).symlink_to("nowhere")
+    result = run("folder", source, tmp_path / "out")
+    assert (result.exit_code, link in result.stderr) == (1, True)
+    splits = converted("folder", source, tmp_path / "out", on_error="skip")
+    assert (class_names(splits["train"]), len(splits.report.skipped)) == (PETS, 1)
 
 
 def test_real_roboflow_export(samples, tmp_path):

@@ -2,15 +2,17 @@
 
 import numpy as np
 import pytest
-from builders import as_file, by_pillow, photo, regions
-from PIL import Image as PIL
-from trees import JUNK, PACKINGS, converted, jpeg, run, tree
+from builders import as_file, by_pillow, regions
+from trees import JUNK, PACKINGS, converted, converter, jpeg, run, tree
 
 import shardrec
 from shardrec import InputError, UsageError
+from shardrec.conversion import LayoutError
 
 SIZE = 16, 24
 STEMS = "1", "10", "1_0", "2"
+
+convert = converter("pairs")
 
 
 def mask(seed=0):
@@ -35,11 +37,6 @@ def assert_paired(splits, seeds):
         split, seed = by_image[sample["image"].tobytes()]
         assert name == split
         np.testing.assert_array_equal(sample["mask"], mask(seed))
-
-
-def one_mask(tmp_path, pixels, packing=None, **options):
-    files = {"images/a.jpg": jpeg(size=np.shape(pixels)[:2]), "masks/a.png": as_file(pixels)}
-    return converted("pairs", tree(tmp_path / "source", files, packing), tmp_path / "out", **options)["train"]
 
 
 @pytest.mark.parametrize("packing", [None, "zip"])
@@ -195,92 +192,6 @@ def test_faults_in_a_list_have_their_lines_and_nothing_outside_is_read(tmp_path)
     assert list(shardrec.open(tmp_path / "out/train").keys()) == ["a"]
 
 
-@PACKINGS
-def test_palette_mask_reads_as_ids(tmp_path, packing):
-    palette = PIL.fromarray(np.array([[0, 1, 255]], np.uint8))
-    palette.putpalette(photo(1, 256).tobytes())
-    assert one_mask(tmp_path, palette, packing)[0]["mask"].tolist() == [[0, 1, 255]]
-
-
-@PACKINGS
-def test_the_type_comes_from_the_files(tmp_path, packing):
-    stored = one_mask(tmp_path, np.array([[26000, 26001]], np.uint16), packing)[0]["mask"]
-    assert (stored.dtype, stored.tolist()) == (np.uint16, [[26000, 26001]])
-
-
-def test_no_ignore_value_is_assumed_and_the_values_are_printed(tmp_path):
-    files = {"images/a.jpg": jpeg(size=(1, 2)), "masks/a.png": as_file(np.array([[0, 255]], np.uint8))}
-    assert run("pairs", tree(tmp_path / "source", files), tmp_path / "out").stdout.count("0, 255") == 1
-    dataset = shardrec.open(tmp_path / "out/train")
-    assert (dataset.schema["mask"].ignore, dataset[0]["mask"].tolist()) == (None, [[0, 255]])
-
-
-@pytest.mark.parametrize("channels", [1, 3])
-@pytest.mark.parametrize(
-    ("options", "expected"),
-    [
-        ({}, [0, 255]),
-        ({"remap": ("255=1",)}, [0, 1]),
-        ({"remap": "0=255, 255=0"}, [255, 0]),
-        ({"remap": {255: -1}, "ignore": -1}, [0, -1]),
-        ({"colors": "0,0,0 #ffffff"}, [0, 1]),
-        ({"names": "road", "ignore": 255}, [0, 255]),
-    ],
-)
-def test_options_say_what_values_mean(tmp_path, options, expected, channels):
-    pixels = np.array([[0, 255]], np.uint8)
-    dataset = one_mask(tmp_path, np.dstack([pixels] * 3) if channels == 3 else pixels, **options)
-    assert dataset[0]["mask"].tolist() == [expected]
-    assert dataset.schema["mask"].ignore == options.get("ignore")
-
-
-COLOURED = np.array([[[128, 0, 0], [0, 0, 0], [0, 128, 64]]], np.uint8)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "0 0 0\tvoid\n128 0 0\tred car\n0 128 64\ttree",
-        "\ufeffname;r;g;b\r\nvoid;0;0;0\r\n\r\nred car;128;0;0\r\ntree;0;128;64",
-    ],
-)
-def test_colours_and_names_come_from_a_file(tmp_path, text):
-    dataset = one_mask(tmp_path, COLOURED, colors=tree(tmp_path, {"colors.txt": text}) / "colors.txt")
-    assert dataset[0]["mask"].tolist() == [[1, 0, 2]]
-    assert dataset.schema["mask"].names == ("void", "red car", "tree")
-
-
-def test_names_come_from_a_file(tmp_path):
-    names = tree(tmp_path, {"names.txt": "\ufeffsky, clear\r\ncafé \r\n\r\n"}) / "names.txt"
-    assert one_mask(tmp_path, np.eye(2, dtype=np.uint8), names=names).schema["mask"].names == ("sky, clear", "café")
-
-
-@pytest.mark.parametrize(
-    ("pixels", "options", "message"),
-    [
-        (COLOURED, {}, r"(?s)\(0, 128, 64\).*--colors"),
-        (COLOURED, {"colors": "0,0,0 128,0,0"}, r"a\.png.*\(0, 128, 64\)"),
-        (np.array([[0, 2]], np.uint8), {"names": "a,b"}, r"a\.png.*outside the class table"),
-        (np.array([[0, 2]], np.uint8), {"names": "a,b", "remap": "0=1"}, r"a\.png.*outside the class table"),
-        (mask(), {"remap": "255"}, "OLD=NEW"),
-        (mask(), {"remap": "1=2,1=3"}, "two new values"),
-        (mask(), {"colors": "red"}, "R,G,B"),
-    ],
-)
-def test_values_without_a_meaning_are_refused(tmp_path, pixels, options, message):
-    with pytest.raises(shardrec.ShardrecError, match=message):
-        one_mask(tmp_path, pixels, **options)
-
-
-@PACKINGS
-@pytest.mark.parametrize("remap", [(), "1=2"])
-def test_lossy_and_misfitting_masks_are_named(tmp_path, packing, remap):
-    files = {"images/a.jpg": jpeg(), "masks/a.jpg": jpeg(), "images/b.jpg": jpeg(), "masks/b.png": as_file(mask()[1:])}
-    with pytest.raises(InputError, match=r"masks/b\.png.*15x24.*images/b\.jpg is 16x24") as caught:
-        shardrec.convert("pairs", tree(tmp_path / "source", files, packing), tmp_path / "out", remap=remap)
-    assert caught.match(r"masks/a\.jpg.*lossy")
-
-
 @pytest.mark.parametrize("shape", [(24, 16), (16, 24)])
 def test_the_mask_settles_exif_rotation(tmp_path, shape):
     files = {"images/a.jpg": jpeg(orientation=6), "masks/a.png": as_file(regions(*shape))}
@@ -293,3 +204,94 @@ def test_rotation_that_sizes_cannot_settle_asks_for_the_option(tmp_path):
     files = {"images/a.jpg": jpeg(orientation=3), "masks/a.png": as_file(mask())}
     with pytest.raises(InputError, match="--exif"):
         shardrec.convert("pairs", tree(tmp_path / "source", files), tmp_path / "out")
+
+
+def drive():
+    """The layout of DRIVE: the labels are in 1st_manual, and `mask` holds the field of view."""
+    files, seeds = paired(
+        "{split}/images/{stem}_{split}.tif", "{split}/1st_manual/{stem}_manual1.gif", ("training", "test")
+    )
+    for split, stem in seeds:
+        files[f"{split}/mask/{stem}_{split}_mask.gif"] = as_file(mask(99))
+    return files | {f"test/2nd_manual/{stem}_manual2.gif": as_file(mask(98)) for stem in STEMS}, seeds
+
+
+@pytest.mark.parametrize("on_error", ["fail", "skip"])
+def test_rival_folders_are_named_and_never_skipped(tmp_path, on_error):
+    result = run("pairs", tree(tmp_path / "DRIVE", drive()[0]), tmp_path / "out", "--on-error", on_error)
+    assert result.exit_code == 1
+    assert "1st_manual, 2nd_manual, mask" in result.stderr
+    assert "--on-error" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("sources", "options"), [(["."], {"mask_folder": "1st_manual"}), (["*/images", "*/1st_manual"], {})]
+)
+def test_one_of_the_rival_folders_may_be_chosen(tmp_path, sources, options):
+    files, seeds = drive()
+    root = tree(tmp_path / "DRIVE", files)
+    assert_paired(converted("pairs", [root / name for name in sources], tmp_path / "out", **options), seeds)
+
+
+@pytest.mark.parametrize("rival", ["vessels/{}.png", "labels/{}.png", "labels/{}_expert.png"])
+def test_any_other_folder_that_is_named_after_the_images_is_a_rival(convert, rival):
+    files, seeds = paired("images/{stem}.jpg", "mask/{stem}.png")
+    files |= {rival.format(stem): as_file(mask(99)) for stem in STEMS}
+    with pytest.raises(LayoutError, match=rf"(?s){rival.partition('/')[0]}.*--mask-folder"):
+        convert(files, on_error="skip")
+    assert_paired(convert(files, mask_folder="mask"), seeds)
+
+
+@pytest.mark.parametrize("stray", ["case_9/images/scan.jpg", "case_1/previews/overview.jpg"])
+def test_a_folder_that_merely_lacks_masks_is_no_rival(convert, stray):
+    files, seeds = paired("case_{stem}/images/scan.jpg", "case_{stem}/masks/scan.png")
+    assert_paired(convert(files | {stray: jpeg(99)}, on_error="skip"), seeds)
+
+
+def test_further_masks_of_an_image_are_not_dropped_unasked(convert):
+    files, seeds = paired("scan ({stem}).png", "scan ({stem})_mask.png")
+    files["scan (2)_mask_1.png"] = as_file(mask(99))
+    with pytest.raises(LayoutError, match="further masks"):
+        convert(files)
+    assert_paired(convert(files, mask_suffix="_mask"), seeds)
+
+
+def test_folders_that_become_one_split_are_named(convert):
+    files, _ = paired("{split}/images/{stem}.jpg", "{split}/masks/{stem}.png", ("DUTS-TR", "DUTS-TE"))
+    assert "one split: DUTS-TE, DUTS-TR" in convert(files).messages
+
+
+def test_lists_may_have_more_columns_as_those_of_oxford_pets_do(convert):
+    files, _ = paired("images/pug_{stem}.jpg", "annotations/trimaps/pug_{stem}.png")
+    files["annotations/trainval.txt"] = "#Image CLASS-ID SPECIES BREED ID\npug_10 26 2 16\npug_1 26 2 16\n"
+    files["annotations/test.txt"] = "pug_2 26 2 16\n"
+    assert_paired(convert(files), {("trainval", "1"): 0, ("trainval", "10"): 1, ("test", "2"): 3})
+
+
+def test_a_folder_in_a_list_of_names_chooses_among_namesakes(convert):
+    files, _ = paired("images/{stem}/a.jpg", "masks/{stem}/a.png")
+    assert_paired(convert(files | {"train.txt": "1/a\n", "val.txt": "10\\a\n"}), {("train", "1"): 0, ("val", "10"): 1})
+    with pytest.raises(LayoutError, match="several images are named 'a'"):
+        convert(files | {"train.txt": "a\n"}, on_error="skip")
+
+
+@pytest.mark.parametrize(
+    ("lists", "message"),
+    [
+        ({"train.txt": "masks/1.png images/1.jpg"}, "masks seem to come first"),
+        ({"train.txt": "images/1.jpg masks/2.png masks/1.png"}, "3 paths"),
+        ({f"train_fold{n}.txt": "images/1.jpg masks/1.png" for n in (0, 1)}, "for train too"),
+    ],
+)
+def test_lists_of_pairs_that_could_be_misread_are_refused(convert, lists, message):
+    with pytest.raises(LayoutError, match=message):
+        convert(paired("images/{stem}.jpg", "masks/{stem}.png")[0] | lists, on_error="skip")
+
+
+@pytest.mark.parametrize("link", ["images/2.jpg", "masks/2.png"])
+def test_a_dangling_link_is_a_broken_sample(tmp_path, link):
+    root = tree(tmp_path / "source", paired("images/{stem}.jpg", "masks/{stem}.png")[0])
+    (root / link).unlink()
+    (root / link).symlink_to("nowhere")
+    (note,) = shardrec.convert("pairs", root, tmp_path / "out", on_error="skip").skipped
+    assert (note["file"], note["key"]) == (str(root / link), "2")

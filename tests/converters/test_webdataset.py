@@ -1,3 +1,5 @@
+"""The webdataset converter. Its tars are written member by member, since their order and repeats matter."""
+
 import gzip
 import io
 import pickle
@@ -7,20 +9,16 @@ import msgpack
 import numpy as np
 import PIL.Image
 import pytest
+from builders import as_file
+from trees import converted
 
-import shardrec
 from shardrec import InputError, MissingFileError
-from shardrec.conversion import Source, registry
+from shardrec.conversion import LayoutError, Source, registry
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 16, 3), "uint8")
 
 
-def encoded(pixels, format="PNG"):
-    PIL.Image.fromarray(pixels).save(file := io.BytesIO(), format)
-    return file.getvalue()
-
-
-PNG, JPEG, MASK = encoded(PIXELS), encoded(PIXELS, "JPEG"), encoded(PIXELS[:, :, 0])
+PNG, JPEG, MASK = as_file(PIXELS), as_file(PIXELS, "JPEG"), as_file(PIXELS[:, :, 0])
 
 
 @pytest.fixture
@@ -41,8 +39,7 @@ def tar(tmp_path):
 @pytest.fixture
 def convert(tmp_path):
     def run(source=tmp_path / "shards", split="train", **options):
-        shardrec.convert("webdataset", source, tmp_path / "out", overwrite=True, **options)
-        return shardrec.open(tmp_path / "out" / split)
+        return converted("webdataset", source, tmp_path / "out", overwrite=True, **options)[split]
 
     return run
 
@@ -84,14 +81,35 @@ def test_members_are_decoded_and_pickles_stay_bytes(tar, convert):
 
 
 def test_images_of_mixed_formats_and_sizes_are_one_field(tar, convert):
-    ds = convert(tar({"a.jpg": JPEG, "b.PNG": encoded(PIXELS[:5, :7, 0]), "b.txt": b"late"}))
+    ds = convert(tar({"a.jpg": JPEG, "b.PNG": as_file(PIXELS[:5, :7, 0]), "b.txt": b"late"}))
     assert ds.shapes("image").tolist() == [[12, 16, 3], [5, 7, 3]] and ds.column("txt") == [None, "late"]
 
 
 def test_a_mask_is_known_by_its_name(tar, convert):
     ids = np.full((12, 16), 26001, "uint16")
-    ds = convert(tar({"a.jpg": JPEG, "a.seg.png": encoded(ids)}), ignore=0)
+    ds = convert(tar({"a.jpg": JPEG, "a.seg.png": as_file(ids)}), ignore=0)
     assert np.array_equal(ds[0]["mask"], ids) and ds.schema["mask"].ignore == 0
+
+
+@pytest.mark.parametrize(
+    ("member", "options"),
+    [("mask.jpg", {"threshold": 128}), ("mask.png", {"remap": "255=1"}), ("mask.png", {"colors": "0,0,0 #ffffff"})],
+)
+def test_masks_follow_the_same_rules_as_in_pairs(tar, convert, member, options):
+    ids = np.repeat([[0] * 8 + [1] * 8], 12, axis=0).astype(np.uint8)
+    data = as_file(ids * 255, "JPEG" if member.endswith("jpg") else "PNG")
+    assert np.array_equal(convert(tar({"a.jpg": JPEG, f"a.{member}": data}), **options)[0]["mask"], ids)
+
+
+def test_an_array_may_be_named_as_the_mask(tar, convert):
+    np.save(array := io.BytesIO(), PIXELS[:, :, 0])
+    ds = convert(tar({"a.jpg": JPEG, "a.seg.npy": array.getvalue()}), mask="seg.npy")
+    assert np.array_equal(ds[0]["mask"], PIXELS[:, :, 0])
+
+
+def test_names_with_dots_do_not_make_a_field_of_every_image(tar, convert):
+    with pytest.raises(LayoutError, match="first dot"):
+        convert(tar({f"{key}_jpg.rf.{key * 8}.jpg": JPEG for key in "abc"}))
 
 
 def test_a_second_picture_of_unclear_role_names_the_options(tar, convert):
