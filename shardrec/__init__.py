@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from shardrec import transforms
-from shardrec.dataset import Dataset, concat, open
+from shardrec.dataset import concat
 from shardrec.errors import (
     DamageError,
     DecodeError,
@@ -17,22 +17,11 @@ from shardrec.errors import (
     StorageError,
     UsageError,
 )
-from shardrec.fields import (
-    Array,
-    Boxes,
-    Bytes,
-    Field,
-    Image,
-    InstanceMasks,
-    Json,
-    Keypoints,
-    Label,
-    Labels,
-    Mask,
-    Schema,
-    Text,
-)
+from shardrec.fields import Field, Schema
+from shardrec.fields.schema import FIELD_TYPES
+from shardrec.fields.types import *  # noqa: F403
 from shardrec.loader import Loader
+from shardrec.opening import Dataset, open
 from shardrec.storage import Cache
 from shardrec.writer import Writer
 
@@ -44,13 +33,13 @@ if TYPE_CHECKING:
     from shardrec.viewing import show
 
 __all__ = [
-    "Array", "Boxes", "Bytes", "Cache", "DamageError", "Dataset", "DecodeError", "Field", "Image", "InputError",
-    "InstanceMasks", "Json", "Keypoints", "Label", "Labels", "Loader", "MapError", "Mask", "MissingExtraError",
-    "MissingFileError", "NotFoundError", "Schema", "ShardrecError", "StorageError", "Text", "UsageError", "Writer",
-    "concat", "convert", "export", "open", "repair", "show", "transforms", "verify",
+    "Cache", "DamageError", "Dataset", "DecodeError", "Field", "InputError", "Loader", "MapError", "MissingExtraError",
+    "MissingFileError", "NotFoundError", "Schema", "ShardrecError", "StorageError", "UsageError", "Writer", "concat",
+    "convert", "export", "open", "repair", "show", "transforms", "verify",
 ]  # fmt: skip
+__all__ += list(FIELD_TYPES)
 
-# Loaded on first use, so that a training job does not wait for them.
+# These are loaded on first use, so that a training job does not wait for them.
 _HOMES = {
     "convert": "conversion.driver",
     "export": "exports",
@@ -64,3 +53,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'shardrec' has no attribute {name!r}")
     return getattr(importlib.import_module(f"shardrec.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

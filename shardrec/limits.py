@@ -6,6 +6,7 @@ MAX_IMAGE_VALUES = 2**31  # height x width x channels
 MAX_CHANNELS = 2**16 - 1
 MAX_VALUE_BYTES = 2**32 - 1  # one field of one sample, as stored
 MAX_KEY_BYTES = 4096
+MAX_PERIMETER = 2**22  # pixels round one object's polygons
 MAX_NESTING = 64  # of lists and dicts in metadata
 
 

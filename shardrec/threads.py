@@ -3,13 +3,14 @@
 import atexit
 import functools
 import os
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError
 from queue import SimpleQueue
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from shardrec.errors import UsageError
 
@@ -37,6 +38,17 @@ def check_stop() -> None:
     """Raise `CancelledError` if nobody wants this thread's results any more."""
     if is_worker() and _this_thread.stop.is_set():
         raise CancelledError
+
+
+if TYPE_CHECKING or sys.version_info >= (3, 12):
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property(functools.cached_property):
+        """Without the lock that Python 3.11 shares among all instances, which a fork could leave held."""
+
+        def __get__(self, instance: Any, owner: Any = None) -> Any:
+            return self if instance is None else vars(instance).setdefault(self.attrname, self.func(instance))
 
 
 def ahead(

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from shardrec.errors import UsageError, whole
-from shardrec.fields.pixels import CODECS
+from shardrec.fields.raster import CODEC_CHOICES
 from shardrec.writer.encoder import EXIF
 from shardrec.writer.shard import SHARD_BYTES
 
@@ -31,7 +31,9 @@ class Settings:
     """The options that every converter has. Those that `option` does not declare are for Python only."""
 
     splits: tuple[str, ...] = option((), "Only this split. May be repeated.")
-    codec: str = option("auto", "auto is fast to read; keep stores files as they are; raw is uncompressed.", CODECS)
+    codec: str = option(
+        "auto", "auto is fast to read; keep stores files as they are; raw is uncompressed.", CODEC_CHOICES
+    )
     exif: str = option("auto", "Whether to turn images upright. auto stops where annotations leave it unclear.", EXIF)
     channels: int | None = option(None, "Read every image with this many channels.")
     max_side: int | None = option(None, "Shrink larger images, with their annotations. JPEG is encoded again.")

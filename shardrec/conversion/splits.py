@@ -13,6 +13,7 @@ from shardrec.conversion.listing import Split
 from shardrec.conversion.options import Settings
 from shardrec.conversion.report import SplitReport
 from shardrec.conversion.tasks import ShardTask, blame, encode_item, runs
+from shardrec.dataset import view_of
 from shardrec.errors import InputError, ShardrecError
 from shardrec.fields import Field, Image, Mask, Raster, Schema
 from shardrec.format.manifest import MANIFEST
@@ -103,7 +104,7 @@ class SplitJob:
         ds = dataset.open(self.store)
         mask = ds.schema.get("mask")
         unnamed = isinstance(mask, Mask) and mask.names is None and mask.item_type is not None
-        values = np.unique(ds.catalog.items("mask").items["id"]).tolist() if unnamed else []
+        values = np.unique(view_of(ds).items("mask").items["id"]).tolist() if unnamed else []
         return SplitReport(self.store.url, self.status, len(ds), ds.stored_bytes, ds.schema, ds.notes, values)
 
 

@@ -1,5 +1,6 @@
 """Reading samples, and views of datasets."""
 
-from shardrec.dataset.dataset import Dataset, concat, open
+from shardrec.dataset.dataset import Dataset, concat, open, view_of
+from shardrec.dataset.view import View
 
-__all__ = ["Dataset", "concat", "open"]
+__all__ = ["Dataset", "View", "concat", "open", "view_of"]

@@ -1,40 +1,42 @@
-"""From rows of a catalog to samples."""
+"""From rows of a catalog to values."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardrec.codecs import coding
-from shardrec.cpus import cores
 from shardrec.dataset.tiny import TinyImages
 from shardrec.errors import ShardrecError
 from shardrec.fields import Boxes, Raster, Schema
-from shardrec.format.table import Encoding
+from shardrec.fields.base import Survivors
 from shardrec.index.catalog import Catalog
-from shardrec.index.shards import Blob, hold_together
-from shardrec.pixels.codecs.tiles import TINY
+from shardrec.index.values import SMALL_VALUE, ShardValue, fetch_together
+from shardrec.pixels.codecs import CODEC_OF
 from shardrec.pixels.window import Window
 
-_TASK_VALUES = 6 << 20  # Work of a few milliseconds hides the cost of handing it to a thread.
-_BYTES_IN_FLIGHT = 64 << 20
+_SMALLEST_OUTLINE = 32  # About the fewest bytes that one object's mask is stored in.
+
+
+class Costs(NamedTuple):
+    """The bytes that reading each of some rows takes."""
+
+    result: np.ndarray  # Of its decoded values.
+    working: np.ndarray  # Besides, while it is being read.
 
 
 class Reader:
-    """Reads some fields. Those in `full_size` ignore windows; `fills` pad masks."""
+    """Reads the fields of `schema`. Windows leave those in `full_size` alone, and pad pixels with their `fills`."""
 
     def __init__(
-        self, catalog: Catalog, schema: Schema, fills: Mapping[str, Any] | None = None, full_size: Iterable[str] = ()
+        self, catalog: Catalog, schema: Schema, fills: Mapping[str, Any] | None = None, full_size: Collection[str] = ()
     ) -> None:
-        self.catalog, self.schema, self.full_size = catalog, schema, frozenset(full_size)
-        self.fills = {name: field.padding for name, field in schema.items()} | dict(fills or {})
-        self.codings = {name: coding(field) for name, field in schema.items()}
-        self.rasters = [name for name, field in schema.items() if isinstance(field, Raster)]
-        self._tiny = {name: TinyImages(catalog, name, self.codings[name]) for name in self.rasters}
+        self._catalog, self._fields, self._full_size = catalog, dict(schema), full_size
+        self.size_field = catalog.schema.size_field
+        self._fills = {name: field.fill for name, field in schema.items()} | dict(fills or {})
         self._in_shard = {name for name, field in catalog.schema.items() if field.in_shard}
-
-    def stored(self, name: str, row: int) -> Any:
-        return self.catalog.blob(name, row) if name in self._in_shard else self.catalog.items(name)[row]
+        self._reads_wait = any(store.parallel_reads(0) > 1 for store, _ in catalog.sources)
+        self._rasters = {name: field for name, field in schema.items() if isinstance(field, Raster)}
+        self._tiny = {name: TinyImages(catalog, name, field) for name, field in self._rasters.items()}
 
     def sample(
         self,
@@ -42,91 +44,123 @@ class Reader:
         window: Window | None = None,
         names: Iterable[str] | None = None,
         outs: Mapping[str, np.ndarray] | None = None,
+        pad: bool = True,
     ) -> dict[str, Any]:
-        """The values of one row. Images and masks are decoded into their entry of `outs`, if they have one."""
-        values: dict[str, Any] = {}
-        kept: dict[str, Any] = {}
-        found = {name: self.stored(name, row) for name in (self.schema if names is None else names)}
+        """The values of one row, or only those of `names`. An absent value is None.
+
+        An image or a mask is drawn into its entry of `outs`, if it has one. Without `pad`, the rest of that entry
+        is left alone.
+        """
+        found = {name: self._find(name, row) for name in (self._fields if names is None else names)}
+        values: dict[str, Any] = dict.fromkeys(found)
+        survivors: dict[str, Survivors | None] = {}
         name, stored = next(iter(found.items()), (None, None))
         try:
-            if self.catalog.in_flight:
-                hold_together(blob for blob in found.values() if isinstance(blob, Blob) and _read_whole(blob, window))
+            if self._reads_wait:
+                in_shards = [value for value in found.values() if isinstance(value, ShardValue)]
+                fetch_together([value for value in in_shards if window is None or _is_read_whole(value)])
             for name, stored in found.items():
-                view = None if name in self.full_size else window
                 if stored is None:
-                    values[name] = None
-                elif name in self.rasters:
-                    values[name] = self.codings[name].decode(
-                        stored, view, outs.get(name) if outs else None, self.fills[name]
-                    )
-                elif view and (keep := self._survivors(name, row, view, kept)) is not None:
-                    values[name] = self.codings[name].decode_rows(stored, view, keep)
-                else:
-                    values[name] = self.codings[name].decode(stored, view)
+                    continue
+                own_window = None if name in self._full_size else window
+                if name not in self._rasters:
+                    left = self._survivors(name, row, own_window, survivors) if own_window else None
+                    values[name] = self._fields[name].read(stored, own_window, left)
+                    continue
+                assert isinstance(stored, ShardValue)
+                out = outs.get(name) if outs else None
+                if pad or out is None:
+                    values[name] = self._rasters[name].render(stored, own_window, self._fills[name], out)
+                elif own_window:
+                    self._rasters[name].draw(stored, own_window, out)
         except ShardrecError as error:
             raise self.blame(error, stored, name, row) from None
         return values
 
-    def blame(self, error: ShardrecError, stored: Any, name: str | None, row: int) -> ShardrecError:
-        place = {"key": self.catalog.key(row), "field": name}
-        return stored.shard.blame(error, **place) if isinstance(stored, Blob) else error.at(**place)
-
-    def stacks(self, rows: np.ndarray, pixels: bool = True) -> dict[str, np.ndarray]:
-        """The fields that can be read for all these rows at once: single values, and tiny images of one shape."""
-        stacks = {}
-        for name, field in self.schema.items():
-            if name not in self._in_shard and not field.per_object:
-                column = self.catalog.items(name)
-                if len(column.items) == len(column):
-                    stacks[name] = column.items[rows]
-            elif pixels and name in self.rasters and (stack := self._tiny[name].stack(rows)) is not None:
-                stacks[name] = stack
-        return stacks
+    def column(self, name: str, rows: np.ndarray) -> np.ndarray | None:
+        """A field's whole values as one array, if they can be read at once: single values, or tiny images alike."""
+        if name in self._tiny:
+            return self._tiny[name].stack(rows)
+        if name in self._in_shard or self._fields[name].per_object:
+            return None
+        column = self._catalog.items(name)
+        none_is_absent = len(column.items) == len(column)
+        return column.items[rows] if none_is_absent else None
 
     def samples(self, rows: np.ndarray) -> list[dict[str, Any]]:
         """Whole samples, with their keys."""
-        stacks = self.stacks(rows) if len(rows) > 4 else {}
-        rest = [name for name in self.schema if name not in stacks]
-        others = [self.sample(row, names=rest) for row in rows.tolist()] if rest else []
-        columns = [stacks[name] if name in stacks else [other[name] for other in others] for name in self.schema]
-        names = "key", *self.schema
-        return [dict(zip(names, values)) for values in zip(self.catalog.items("key").texts(rows), *columns)]
+        columns: dict[str, Any] = {name: self.column(name, rows) if len(rows) > 4 else None for name in self._fields}
+        if remaining := [name for name, column in columns.items() if column is None]:
+            singly = [self.sample(row, names=remaining) for row in rows.tolist()]
+            columns |= {name: [sample[name] for sample in singly] for name in remaining}
+        names = "key", *columns
+        return [dict(zip(names, values)) for values in zip(self.keys(rows), *columns.values())]
 
-    def is_light(self) -> bool:
-        """Whether `stacks` is likely to do all the work, which then holds the GIL too much to share among threads."""
-        for name, field in self.schema.items():
-            if name in self.rasters:
-                if self.catalog.shapes(name, slice(1024)).prod(axis=1).max(initial=0) > TINY:
-                    return False
-            elif field.in_shard or field.per_object:
-                return False
-        return not self.catalog.in_flight
+    def keys(self, rows: np.ndarray) -> list[str]:
+        return self._catalog.items("key").texts(rows)
 
-    def threads(self) -> int:
-        """All cores or, where reads wait on a network, as many reads as are worth having in flight."""
-        if not (self.catalog.in_flight and self.catalog.rows):
-            return 1 if self.is_light() else cores()
-        size = sum(self.catalog.cells(name)["size"][:1024].mean() for name in self.rasters)
-        return max(cores(), min(self.catalog.in_flight, int(_BYTES_IN_FLIGHT / (size + 1))))
+    def sizes(self, rows: np.ndarray) -> np.ndarray:
+        return self._catalog.sizes(rows)
 
-    def task_size(self, rows: np.ndarray, window_pixels: int | None = None) -> int:
-        """How many rows like these make one task for a thread."""
-        values = 1000.0
-        for name in self.rasters:
-            shapes = self.catalog.shapes(name, rows[:64])
-            values += window_pixels * shapes[:, 2].mean() if window_pixels else shapes.prod(axis=1).mean()
-        # Where reads wait on a network, the more that wait at once the better.
-        return 1 if self.catalog.in_flight and values > 1e4 else max(int(_TASK_VALUES / values), 1)
+    def shapes(self, name: str, rows: np.ndarray | slice) -> np.ndarray:
+        """The shapes of an image's or a mask's whole values. Zeros where it is absent."""
+        dims = self._fields[name].dims
+        shapes = self._catalog.shapes(name, rows, len(dims))
+        if len(dims) == 3 and dims[2]:
+            shapes[shapes[:, 2] > 0, 2] = dims[2]
+        return shapes
 
-    def _survivors(self, name: str, row: int, window: Window, known: dict[str, Any]) -> np.ndarray | None:
-        """Which of a field's objects are left in the window, or None if it has no boxes to say."""
-        decider = self.schema[name].of or name
-        if decider not in known:
-            field, known[decider] = self.catalog.schema[decider], None
-            if isinstance(field, Boxes) and (boxes := self.stored(decider, row)) is not None:
-                known[decider] = field.survivors(boxes, window)
-        return known[decider]
+    def costs(self, rows: np.ndarray, windowed: bool = False, output_pixels: np.ndarray | None = None) -> Costs:
+        """An estimate from the index. `output_pixels` is the area of each output, if that is not its source's."""
+        result, working = np.zeros(len(rows), np.int64), np.zeros(len(rows), np.int64)
+        for name, field in self._fields.items():
+            if name not in self._in_shard:
+                result += self._catalog.items(name).counts[rows].clip(0) * np.int64(np.dtype(field.item_type).itemsize)
+                continue
+            cells = self._catalog.cells(name).take(rows)
+            working += cells["size"]
+            if field.height_axis is None:
+                result += cells["size"]
+                continue
+            pixel_bytes = self._planes(name, rows, cells) * np.int64(np.dtype(field.dtype).itemsize)
+            source_pixels = cells["height"].astype(np.int64) * cells["width"]
+            if output_pixels is None or name in self._full_size:
+                result += source_pixels * pixel_bytes
+            else:  # Without a window, an image may be larger than the one that gives the sample's size.
+                result += (output_pixels if windowed else np.maximum(output_pixels, source_pixels)) * pixel_bytes
+            if windowed:  # A window may need its whole source decoded first. Objects' masks are drawn one at a time.
+                working += source_pixels * (1 if field.per_object else pixel_bytes)
+        return Costs(result, working)
+
+    def blame(self, error: ShardrecError, stored: object, name: str | None, row: int) -> ShardrecError:
+        """Add the file, the sample and the field to an error."""
+        place = {"key": self._catalog.key(row), "field": name}
+        return stored.shard.blame(error, **place) if isinstance(stored, ShardValue) else error.at(**place)
+
+    def _find(self, name: str, row: int) -> ShardValue | np.ndarray | None:
+        return self._catalog.value(name, row) if name in self._in_shard else self._catalog.items(name)[row]
+
+    def _planes(self, name: str, rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """How many numbers a pixel has in each row: one for each channel, or for each object."""
+        field = self._fields[name]
+        if not field.per_object:
+            return np.maximum(cells["channels"], field.dims[-1] or 0)
+        if field.of:
+            return self._catalog.items(field.of).counts[rows].clip(0)
+        return cells["size"] // _SMALLEST_OUTLINE + 1
+
+    def _survivors(self, name: str, row: int, window: Window, known: dict[str, Survivors | None]) -> Survivors | None:
+        """Which of a field's objects the window leaves, or None if it has no boxes to say. `known` is a cache."""
+        boxes_name = self._fields[name].of or name
+        if boxes_name not in known:
+            field = self._catalog.schema[boxes_name]
+            known[boxes_name] = None
+            if isinstance(field, Boxes) and (boxes := self._catalog.items(boxes_name)[row]) is not None:
+                known[boxes_name] = field.survivors(boxes, window)
+        return known[boxes_name]
 
 
-def _read_whole(blob: Blob, window: Window | None) -> bool:
-    return window is None or blob.cell.encoding < Encoding.RAW_TILES or blob.cell.size < blob.gap
+def _is_read_whole(value: ShardValue) -> bool:
+    """Whether all of a value's bytes are read even for a window."""
+    codec = CODEC_OF.get(value.cell.encoding)
+    return codec is None or not codec.reads_regions or value.cell.size <= max(SMALL_VALUE, value.shard.store.gap)

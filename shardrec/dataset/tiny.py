@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from shardrec.errors import DamageError, MissingFileError
+from shardrec.fields import Raster
+from shardrec.format.table import Cell
 from shardrec.index.catalog import Catalog
 from shardrec.pixels.codecs.tiles import TINY
 
@@ -15,19 +17,20 @@ _LOADED_AT_ONCE = 4096
 class TinyImages:
     """Reads one field for many rows at once. A small field that is read more than once over is kept in memory."""
 
-    def __init__(self, catalog: Catalog, name: str, coding: Any) -> None:
-        self._catalog, self._name, self._coding = catalog, name, coding
-        self._until_kept: float = catalog.rows
+    def __init__(self, catalog: Catalog, name: str, field: Raster) -> None:
+        self._catalog, self._name, self._field = catalog, name, field
+        self._until_kept: float = catalog.rows  # How many more rows are read before the field is kept.
         self._kept: np.ndarray | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TinyImages, (self._catalog, self._name, self._coding)
+        return TinyImages, (self._catalog, self._name, self._field)
 
     def stack(self, rows: np.ndarray) -> np.ndarray | None:
         """None if these are not tiny and alike, or one is damaged: reading them singly will say which."""
         if self._kept is not None:
             return self._kept.take(rows, axis=0)
-        if self._catalog.cells(self._name).item(rows[0])[1] > 2 * TINY:  # By its stored size, which is quick to see.
+        first = Cell._make(self._catalog.cells(self._name).item(rows[0]))
+        if first.height * first.width > TINY:
             return None
         if (images := self._read(rows)) is not None:
             self._until_kept -= len(rows)
@@ -39,7 +42,7 @@ class TinyImages:
     def _read(self, rows: np.ndarray) -> np.ndarray | None:
         catalog, name = self._catalog, self._name
         try:
-            return self._coding.stack(catalog.cells(name)[rows], lambda: b"".join(catalog.read_values(name, rows)))
+            return self._field.read_many(catalog.cells(name)[rows], lambda: b"".join(catalog.read_values(name, rows)))
         except (DamageError, MissingFileError):
             return None
 

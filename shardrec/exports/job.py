@@ -13,8 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
-from shardrec.cpus import cores
-from shardrec.dataset import Dataset
+from shardrec.dataset import Dataset, view_of
 from shardrec.errors import ShardrecError, StorageError, UsageError, located
 from shardrec.threads import ahead
 
@@ -55,7 +54,7 @@ class Job(ExitStack):
     def __init__(self, ds: Dataset, folder: Path, threads: int | None, progress: bool | None) -> None:
         super().__init__()
         self.ds, self.folder, self.progress, self.bytes = ds, folder, progress, 0
-        self.threads = threads or max(cores(), ds.catalog.in_flight)
+        self.threads = threads or view_of(ds).threads()
         self._counting = threading.Lock()
         # Pixels are asked for as files or outlines, so that they need not be decoded.
         self._plain = ds.select(*(name for name, field in ds.schema.items() if field.height_axis is None))
@@ -78,7 +77,7 @@ class Job(ExitStack):
                     results.append(work(position, sample, extra))
             return results
 
-        size = min(max(_TASK_BYTES * self.ds.catalog.rows // (self.ds.stored_bytes or 1), 1), _TASK_SAMPLES)
+        size = min(max(_TASK_BYTES * view_of(self.ds).stored_rows // (self.ds.stored_bytes or 1), 1), _TASK_SAMPLES)
         pairs = zip(range(len(self.ds)), extras)
         hidden = None if self.progress is None else not self.progress
         bar = self.enter_context(tqdm(total=len(self.ds), unit=" samples", disable=hidden, leave=False))

@@ -1,14 +1,6 @@
-"""The field types that a schema is made of."""
+"""The field types that a schema is made of. Each checks, encodes and decodes its own values."""
 
-from shardrec.fields.arrays import Array
-from shardrec.fields.base import Field
-from shardrec.fields.labels import Label, Labels
-from shardrec.fields.objects import Boxes, Keypoints
-from shardrec.fields.opaque import Bytes, Json, Text
-from shardrec.fields.pixels import Image, InstanceMasks, Mask, Raster
-from shardrec.fields.schema import Schema
-
-__all__ = [
-    "Array", "Boxes", "Bytes", "Field", "Image", "InstanceMasks", "Json", "Keypoints", "Label", "Labels", "Mask",
-    "Raster", "Schema", "Text",
-]  # fmt: skip
+from shardrec.fields.base import Field as Field
+from shardrec.fields.raster import Raster as Raster
+from shardrec.fields.schema import Schema as Schema
+from shardrec.fields.types import *  # noqa: F403

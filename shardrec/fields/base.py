@@ -3,72 +3,67 @@
 import dataclasses
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from shardrec.errors import DamageError, InputError, UsageError
+from shardrec.errors import DamageError, UsageError
 from shardrec.format.table import Stored
-from shardrec.pixels.window import Window
+from shardrec.format.values import StoredValue
+from shardrec.pixels.window import Size, Window
 
-Size: TypeAlias = tuple[int, int]
 _NONE: Any = None
 
 
-class Coding:
-    """How values become stored bytes and back. Pixel fields have theirs in `codecs`; other fields are their own."""
+class Survivors(NamedTuple):
+    """What a window leaves of a sample's objects."""
 
-    def check(self, value: Any, frame: Size | None) -> Any:
-        """The value in normal form, sharing no memory with the caller's. Only this step may refuse it.
+    kept: np.ndarray  # For each object, whether its box has any area left.
+    boxes_before: np.ndarray
+    boxes_after: np.ndarray
 
-        `frame` is the size of the sample's image.
-        """
-        raise NotImplementedError
-
-    def shrink(self, checked: Any, frame: Size, size: Size) -> Any:
-        """The checked value, for an image stored at `size` instead of `frame`."""
-        return checked
-
-    def encode(self, checked: Any) -> Stored:
-        raise NotImplementedError
-
-    def decode(self, stored: Any, window: Window | None) -> Any:
-        """The value seen through `window`. `stored` is a blob if the field is `in_shard`, else its index items."""
-        raise NotImplementedError
-
-    def decode_rows(self, stored: Any, window: Window, keep: np.ndarray) -> Any:
-        """Only the objects for which `keep` is true."""
-        return kept_rows(self.decode(stored, window), keep)
-
-
-def kept_rows(rows: Any, keep: np.ndarray) -> Any:
-    if len(rows) != len(keep):
-        raise DamageError(f"there are {len(rows)} rows for {len(keep)} boxes.")
-    return rows if keep.all() else rows[keep]
+    def rows_of(self, value: Any) -> Any:
+        """The rows of the objects that are left, from an array or a list with a row for each object."""
+        if len(value) != len(self.kept):
+            raise DamageError(f"there are {len(value)} rows for {len(self.kept)} boxes.")
+        if isinstance(value, list):
+            return [row for row, is_kept in zip(value, self.kept) if is_kept]
+        return value if self.kept.all() else value[self.kept]
 
 
 @dataclass(frozen=True, repr=False)
-class Field(Coding):
-    """One entry of a schema. An `optional` field may be left out of a sample, and then reads as None."""
+class Field:
+    """One entry of a schema. An `optional` field may be left out of a sample, and then reads as None.
+
+    A type's options are its dataclass fields. The rest of it is for shardrec's own use, and `dir` leaves it out.
+    """
 
     _: KW_ONLY
     optional: bool = False
 
-    spatial: ClassVar[bool] = False  # Whether geometry changes it.
-    height_axis: ClassVar[int | None] = None  # Where values have their (height, width).
+    spatial: ClassVar[bool] = False  # Whether it holds pixels or coordinates, which refer to the sample's image.
+    height_axis: ClassVar[int | None] = None  # For pixels, where a value's shape has its (height, width).
 
     # Each of these is an option of some field types, and a constant of the others.
     dtype = names = of = _NONE
 
     def __repr__(self) -> str:
-        shown = [
-            f"{option.name}=<{len(value)}>"
-            if isinstance(value, tuple) and len(value) > 6
-            else f"{option.name}={value!r}"
-            for option in sorted(dataclasses.fields(self), key=lambda option: option.kw_only is True)
-            if option.init and (value := getattr(self, option.name)) != option.default
-        ]
+        shown = []
+        for option in sorted(dataclasses.fields(self), key=lambda option: option.kw_only is True):
+            value = getattr(self, option.name)
+            if value != option.default:
+                is_long = isinstance(value, tuple) and len(value) > 6
+                shown.append(f"{option.name}=<{len(value)}>" if is_long else f"{option.name}={value!r}")
         return f"{type(self).__name__}({', '.join(shown)})"
+
+    def __dir__(self) -> list[str]:
+        return [option.name for option in dataclasses.fields(self)]
+
+    def options(self) -> dict[str, Any]:
+        """The options as a manifest holds them."""
+        return {option.name: getattr(self, option.name) for option in dataclasses.fields(self)}
+
+    # What its values are like.
 
     @property
     def in_shard(self) -> bool:
@@ -77,7 +72,7 @@ class Field(Coding):
 
     @property
     def item_type(self) -> np.dtype | None:
-        """The type of what the field keeps in the index, beside any cells."""
+        """The type of the items that the field keeps in the index, if it keeps any."""
         return None
 
     @property
@@ -88,25 +83,57 @@ class Field(Coding):
     @property
     def per_object(self) -> bool:
         """Whether a value has one row for each object."""
-        return False
+        return self.of is not None
 
     @property
-    def padding(self) -> Any:
-        """What a batch is padded with; None if no value is safe."""
+    def fill(self) -> int | None:
+        """What a batch is padded with by default, or None if no value is safe."""
         return 0
 
     def blank(self, shape: tuple[int, ...], fill: Any) -> Any:
         """The value of a filler sample."""
         return np.full(shape, fill, self.dtype)[()]
 
-    def oddities(self, checked: Any, frame: Size | None) -> dict[str, int]:
+    # Writing. `size` is that of the sample's image.
+
+    def check(self, value: Any, size: Size | None) -> Any:
+        """The value in normal form, sharing no memory with the caller's. Only this step may refuse it."""
+        raise NotImplementedError
+
+    def oddities(self, checked: Any, size: Size | None) -> dict[str, int]:
         """Counts of what is legal but worth a mention."""
         return {}
 
-    def options(self) -> dict[str, Any]:
-        return {option.name: getattr(self, option.name) for option in dataclasses.fields(self) if option.init}
+    def shrink(self, checked: Any, size: Size, new_size: Size) -> Any:
+        """The checked value, for an image that is stored at `new_size`."""
+        return checked
+
+    def encode(self, checked: Any) -> Stored:
+        raise NotImplementedError
+
+    # Reading.
+
+    def read(
+        self, stored: StoredValue | np.ndarray, window: Window | None = None, survivors: Survivors | None = None
+    ) -> Any:
+        """The value as seen through a window. `stored` is the sample's items if the field is not `in_shard`."""
+        value = self.decode_items(stored) if isinstance(stored, np.ndarray) else self.decode(stored)
+        if window is not None:
+            value = self.follow(value, window)
+        return value if survivors is None else survivors.rows_of(value)
+
+    def decode(self, stored: StoredValue) -> Any:
+        raise NotImplementedError
+
+    def decode_items(self, items: np.ndarray) -> Any:
+        raise NotImplementedError
+
+    def follow(self, value: Any, window: Window) -> Any:
+        """A decoded value in the window's coordinates."""
+        return value
 
     def _set(self, **normalised: object) -> None:
+        """Replace options with their normal form, although the dataclass is frozen."""
         for name, value in normalised.items():
             object.__setattr__(self, name, value)
 
@@ -124,32 +151,3 @@ def name_list(names: Any) -> tuple[str, ...]:
     if isinstance(names, str | set | frozenset | dict) or not isinstance(names, Iterable):
         raise UsageError(f"names must be a list of strings, in order, not {names!r:.60}.")
     return tuple(map(str, names))
-
-
-def as_array(value: Any) -> np.ndarray:
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"the value is not an array: {error}") from None
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"expected numbers, not {value!r:.60}.")
-    return array
-
-
-def cast(array: np.ndarray, dtype: str) -> np.ndarray:
-    """A copy in `dtype`. Floats round to a float type; any other change of value is refused."""
-    if array.dtype == dtype or (array.dtype.kind != "i" and np.can_cast(array.dtype, dtype) and dtype[0] != "f"):
-        return array.astype(dtype, order="C")
-    with np.errstate(all="ignore"):
-        result = array.astype(dtype, order="C")
-    changed = np.isfinite(result) != np.isfinite(array) if result.dtype.kind == "f" else result != array
-    if changed.any():
-        raise InputError(f"{dtype} cannot hold the value {array[changed].flat[0]}.", hint="Declare a wider dtype.")
-    return result
-
-
-def needs_fill(reason: str) -> UsageError:
-    return UsageError(
-        f"it {reason}, and has no ignore value, so padding would pass for a class.",
-        hint="State the value with fill={name: value}, or leave the field out with select().",
-    )

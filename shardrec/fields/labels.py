@@ -8,7 +8,9 @@ import numpy as np
 
 from shardrec.errors import InputError, UsageError
 from shardrec.fields.arrays import Numbers
-from shardrec.fields.base import Field, Size, name_list
+from shardrec.fields.base import Field, name_list
+from shardrec.pixels.window import Size
+from shardrec.threads import cached_property
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,8 +24,7 @@ class Classes(Field):
 
     def _check_table(self) -> None:
         if self.names is not None:
-            names = name_list(self.names)
-            self._set(names=names, _labels={name: -1 if seen else i for i, name, seen in _with_repeats(names)})
+            self._set(names=name_list(self.names))
         if self.ids is not None:
             self._set(ids=tuple(id if isinstance(id, str) else int(id) for id in self.ids))
         if self.colors is not None:
@@ -36,15 +37,17 @@ class Classes(Field):
 
     def label(self, name: str) -> int:
         """The label of a class name."""
-        label = self.__dict__.get("_labels", {}).get(name)
-        if label is None or label < 0:
-            raise InputError(f"{'no' if label is None else 'more than one'} class is named {name!r}.")
-        return label
+        labels = self._labels_by_name.get(name, [])
+        if len(labels) != 1:
+            raise InputError(f"{'more than one' if labels else 'no'} class is named {name!r}.")
+        return labels[0]
 
-
-def _with_repeats(names: Sequence[str]) -> list[tuple[int, str, bool]]:
-    first: dict[str, int] = {}
-    return [(i, name, first.setdefault(name, i) != i) for i, name in enumerate(names)]
+    @cached_property
+    def _labels_by_name(self) -> dict[str, list[int]]:
+        labels: dict[str, list[int]] = {}
+        for label, name in enumerate(self.names or ()):
+            labels.setdefault(name, []).append(label)
+        return labels
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,18 +58,17 @@ class Label(Classes, Numbers):
 
     def __post_init__(self) -> None:
         self._check_table()
-        super().__post_init__()
 
     @property
-    def padding(self) -> int:
+    def fill(self) -> int:
         return -1
 
-    def check(self, value: Any, frame: Size | None) -> np.ndarray:
+    def check(self, value: Any, size: Size | None) -> np.ndarray:
         if isinstance(value, str):
             value = self.label(value)
         elif isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype.kind in "UO"):
             value = [self.label(entry) if isinstance(entry, str) else entry for entry in value]
-        labels = super().check(value, frame)
+        labels = super().check(value, size)
         limit = 2**63 if self.names is None else len(self.names)
         for label in labels.ravel().tolist():
             if not 0 <= label < limit:

@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from shardrec.errors import InputError
-from shardrec.fields.base import Field, Size
+from shardrec.errors import DamageError, InputError
+from shardrec.fields.base import Field
 from shardrec.format.packing import pack, parsing, unpack
 from shardrec.format.table import Stored
+from shardrec.format.values import StoredValue
 from shardrec.limits import MAX_NESTING
-from shardrec.pixels.window import Window
+from shardrec.pixels.window import Size
 
 
 @dataclass(frozen=True, repr=False)
 class Bytes(Field):
     """Bytes, as written."""
 
-    def check(self, value: Any, frame: Size | None) -> bytes:
+    def check(self, value: Any, size: Size | None) -> bytes:
         if not isinstance(value, bytes | bytearray | memoryview):
             raise InputError(f"expected bytes, not {type(value).__name__}.")
         return bytes(value)
@@ -26,7 +27,7 @@ class Bytes(Field):
     def encode(self, checked: bytes) -> Stored:
         return Stored.of(checked)
 
-    def decode(self, stored: Any, window: Window | None) -> Any:
+    def decode(self, stored: StoredValue) -> Any:
         return bytes(stored.read())
 
     def blank(self, shape: tuple[int, ...], fill: Any) -> Any:
@@ -37,10 +38,10 @@ class Bytes(Field):
 class Text(Bytes):
     """A string."""
 
-    def check(self, value: Any, frame: Size | None) -> bytes:
+    def check(self, value: Any, size: Size | None) -> bytes:
         return utf8(value)
 
-    def decode(self, stored: Any, window: Window | None) -> str:
+    def decode(self, stored: StoredValue) -> str:
         data = stored.read()
         with parsing("text"):
             return str(data, "utf-8")
@@ -51,19 +52,38 @@ class Text(Bytes):
 
 @dataclass(frozen=True, repr=False)
 class Json(Bytes):
-    """Dicts, lists, strings, bytes, numbers, booleans and None. Tuples and arrays come back as lists."""
+    """Dicts, lists, strings, bytes, numbers, booleans and None. Tuples and arrays come back as lists.
 
-    def check(self, value: Any, frame: Size | None) -> bytes:
+    With `of`, a value is a list with one entry for each object of the named field.
+    """
+
+    of: str | None = None
+
+    def options(self) -> dict[str, Any]:
+        # Without `of`, the field is stored as every version reads it.
+        return super().options() if self.of else {"optional": self.optional}
+
+    def check(self, value: Any, size: Size | None) -> Any:
+        value = plain(value)
+        if self.per_object and not isinstance(value, list):
+            raise InputError(f"expected a list with an entry for each object, not {type(value).__name__}.")
         try:
-            return pack(plain(value))
+            pack(value)
         except (TypeError, OverflowError, UnicodeError) as error:
             raise InputError(f"the value is not JSON-like: {error}.") from None
+        return value
 
-    def decode(self, stored: Any, window: Window | None) -> Any:
-        return unpack(stored.read())
+    def encode(self, checked: Any) -> Stored:
+        return Stored.of(pack(checked))
 
-    def blank(self, shape: tuple[int, ...], fill: Any) -> None:
-        return None
+    def decode(self, stored: StoredValue) -> Any:
+        value = unpack(stored.read())
+        if self.per_object and not isinstance(value, list):
+            raise DamageError("a value for each object is not a list.")
+        return value
+
+    def blank(self, shape: tuple[int, ...], fill: Any) -> Any:
+        return [] if self.per_object else None
 
 
 def utf8(text: object) -> bytes:
@@ -81,6 +101,8 @@ def plain(value: Any, depth: int = 0) -> Any:
         raise InputError(f"metadata is nested deeper than the limit of {MAX_NESTING} levels.")
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    if isinstance(value, bytearray | memoryview):
+        return bytes(value)
     if isinstance(value, Mapping):
         return {plain(key, depth + 1): plain(entry, depth + 1) for key, entry in value.items()}
     return [plain(entry, depth + 1) for entry in value] if isinstance(value, list | tuple) else value

@@ -1,25 +1,22 @@
 """A dataset's fields, by name and in order."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import dataclasses
+from collections.abc import ItemsView, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from shardrec.errors import NotFoundError, ShardrecError, UsageError
-from shardrec.fields.arrays import Array
+from shardrec.errors import NotFoundError, UsageError
+from shardrec.fields import types
 from shardrec.fields.base import Field
-from shardrec.fields.labels import Label, Labels
-from shardrec.fields.objects import Boxes, Keypoints
-from shardrec.fields.opaque import Bytes, Json, Text, plain, utf8
-from shardrec.fields.pixels import Image, InstanceMasks, Mask
+from shardrec.fields.opaque import plain, utf8
+from shardrec.fields.raster import Raster
+from shardrec.fields.types import Array, Boxes, Bytes, InstanceMasks, Json, Text
 from shardrec.format.packing import parsing
-from shardrec.format.table import CELL, COUNT, KEY_LAYOUT
+from shardrec.format.table import CELL, COUNT, KEY_LAYOUT, needs_upgrade
 
 RESERVED = ("key", "index", "valid", "source_mapping", "source_size")
-_TYPES = {
-    kind.__name__: kind
-    for kind in (Array, Boxes, Bytes, Image, InstanceMasks, Json, Keypoints, Label, Labels, Mask, Text)
-}
+FIELD_TYPES: dict[str, type[Field]] = {name: kind for name, kind in vars(types).items() if isinstance(kind, type)}
 _SHORTHANDS: dict[Any, Field] = {
     bool: Array("bool"),
     int: Array("int64"),
@@ -38,9 +35,9 @@ class Schema(Mapping[str, Field]):
         if not isinstance(fields, Mapping):
             raise UsageError("a schema is a dict of fields, such as {'image': shardrec.Image()}.")
         self._fields = {name: _field(name, field) for name, field in fields.items()}
-        rasters = [name for kind in (Image, Mask) for name, field in self.items() if isinstance(field, kind)]
-        # The field whose size is the sample's: annotations and geometry refer to it.
-        self.frame = rasters[0] if rasters else None
+        rasters = {name: field for name, field in self.items() if isinstance(field, Raster)}
+        # The field that gives a sample's size, to which its annotations refer: the first image, or else the first mask.
+        self.size_field = min(rasters, key=lambda name: rasters[name].holds_ids, default=None)
 
     def __getitem__(self, name: str) -> Field:
         if name not in self._fields:
@@ -53,7 +50,10 @@ class Schema(Mapping[str, Field]):
     def __len__(self) -> int:
         return len(self._fields)
 
-    def items(self) -> Any:
+    def __dir__(self) -> list[str]:
+        return dir(Mapping)
+
+    def items(self) -> ItemsView[str, Field]:
         return self._fields.items()
 
     def __repr__(self) -> str:
@@ -72,7 +72,7 @@ class Schema(Mapping[str, Field]):
             if field.of is not None and not isinstance(self.get(field.of), Boxes):
                 hint = "Add one, name another with of=, or give of=None."
                 raise UsageError(f"it belongs to {field.of!r}, which is not a Boxes field.", field=name, hint=hint)
-            if isinstance(field, InstanceMasks) and self.frame is None:
+            if isinstance(field, InstanceMasks) and self.size_field is None:
                 raise UsageError("InstanceMasks need an Image or a Mask to give their size.", field=name)
 
     def check_same(self, other: "Schema") -> None:
@@ -80,12 +80,14 @@ class Schema(Mapping[str, Field]):
         if set(self) != set(other):
             raise UsageError(f"the fields differ: {', '.join(self)} against {', '.join(other)}.")
         for name, field in self.items():
-            ours, theirs = ({"type": type(f).__name__, **f.options(), "codec": None} for f in (field, other[name]))
-            for option in ours:
-                if ours[option] != theirs[option]:
-                    what = "class tables" if option in ("names", "ids", "colors") else "fields"
-                    values = f"{ours[option]!r:.200} against {theirs[option]!r:.200}"
-                    raise UsageError(f"the {what} differ in {option}: {values}.", field=name)
+            if type(field) is not type(other[name]):
+                raise UsageError(f"the fields differ in type: {field!r} against {other[name]!r}.", field=name)
+            for option in dataclasses.fields(field):
+                ours, theirs = getattr(field, option.name), getattr(other[name], option.name)
+                if ours != theirs and option.name != "codec":
+                    what = "class tables" if option.name in ("names", "ids", "colors") else "fields"
+                    cause = f"the {what} differ in {option.name}: {ours!r:.200} against {theirs!r:.200}."
+                    raise UsageError(cause, field=name)
 
     def layout(self) -> dict[str, np.dtype]:
         """The index columns of these fields."""
@@ -108,9 +110,11 @@ class Schema(Mapping[str, Field]):
             for spec in specs:
                 options = dict(spec)
                 name, kind = options.pop("name"), options.pop("type")
-                if kind not in _TYPES:
-                    raise ShardrecError(f"this dataset needs field type {kind!r}.", hint="Upgrade shardrec to read it.")
-                fields[name] = _TYPES[kind](**options)
+                if kind not in FIELD_TYPES:
+                    raise needs_upgrade(f"field type {kind!r}")
+                if unknown := options.keys() - {option.name for option in dataclasses.fields(FIELD_TYPES[kind])}:
+                    raise needs_upgrade(f"the option {min(unknown)!r} of {kind}")
+                fields[name] = FIELD_TYPES[kind](**options)
             return cls(fields)
 
 
@@ -119,6 +123,7 @@ def _field(name: str, field: Any) -> Field:
         raise UsageError(f"a field's name must be a string that is not empty, not {name!r}.")
     if isinstance(field, type):
         field = _SHORTHANDS.get(field, field)
-    if type(field) not in _TYPES.values():
-        raise UsageError(f"{field!r} is not a field.", field=name, hint="Give one such as shardrec.Image(), or int.")
+    if type(field) not in FIELD_TYPES.values():
+        hint = "Give one such as shardrec.Image(), or int. Every reader must know a type, so subclasses cannot serve."
+        raise UsageError(f"{field!r} is not a field.", field=name, hint=hint)
     return field

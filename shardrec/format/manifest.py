@@ -10,6 +10,7 @@ from shardrec.format.packing import crc, natural, parsing
 from shardrec.format.table import FEATURES, needs_upgrade
 
 MANIFEST = "manifest.json"
+_JSON_OF = "json-of"  # The feature of a Json field with `of`, an option that the first release would take for damage.
 _FIRST_LINE = b'{"shardrec_crc32c": "%08x",'
 
 
@@ -37,7 +38,10 @@ class Manifest:
 
     def pack(self) -> bytes:
         content = asdict(self)
-        content = {"version": VERSION, "features": sorted(content.pop("features")), **content}
+        features = set(content.pop("features"))
+        if any(spec["type"] == "Json" and spec.get("of") for spec in self.schema):
+            features.add(_JSON_OF)
+        content = {"version": VERSION, "features": sorted(features), **content}
         entries = [f' "{name}": {_readable(value)}' for name, value in content.items()]
         rest = (",\n".join(entries) + "\n}\n").encode()
         return _FIRST_LINE % crc(rest) + b"\n" + rest
@@ -75,7 +79,7 @@ def _readable(value: object) -> str:
 
 
 def _check_supported(content: dict[str, Any]) -> None:
-    needs = [f"feature {name!r}" for name in content["features"] if name not in FEATURES.values()]
+    needs = [f"feature {name!r}" for name in content["features"] if name not in (*FEATURES.values(), _JSON_OF)]
     if content["version"] != VERSION:
         needs.append(f"format version {content['version']!r}")
     if needs:

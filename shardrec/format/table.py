@@ -45,6 +45,10 @@ class Cell(NamedTuple):
     encoding: int = Encoding.ABSENT
     orientation: int = 1
 
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.channels
+
 
 CELL = np.dtype(list(zip(Cell._fields, ["<u8", "<u4", "<u4", "<u4", "<u4", "<u2", "<u2", "<u2", "u1", "u1"])))
 COUNT = np.dtype("<i4")  # Of a sample's items; -1 where the value is absent.

@@ -2,17 +2,18 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import numpy as np
 
 from shardrec.errors import DamageError
-from shardrec.fields import Mask, Schema
+from shardrec.fields import Raster, Schema
 from shardrec.format.manifest import Manifest
 from shardrec.format.packing import crc
 from shardrec.format.table import LOOKUP, Cell, Ragged, join
 from shardrec.index.files import Index, read_manifest
-from shardrec.index.shards import Blob, DatasetFile
+from shardrec.index.values import DatasetFile, ShardValue
 from shardrec.storage import Store
 
 T = TypeVar("T")
@@ -31,7 +32,6 @@ class Catalog:
             self.parts += parts
             self._key_parts += [pair for pair in parts if manifest.schema[0]["name"] in pair[1].part.fields]
             self.rows += manifest.rows
-        self.in_flight = max(store.in_flight for store, _ in sources)
         self._layout = schema.layout()
         self._loaded: dict[tuple[str, Any], Any] = {}
 
@@ -58,18 +58,32 @@ class Catalog:
         wanted = key.encode(errors="surrogatepass")
         low = crc(wanted) << 32
         for start, index in self._key_parts:
-            lookup = self._once("lookup", index, lambda index: index.column("key/lookup", LOOKUP))
+            lookup = self._lookup(index)
             first, last = lookup.searchsorted(np.uint64(low)), lookup.searchsorted(np.uint64(low | 2**32 - 1), "right")
             for entry in lookup[first:last].tolist():
                 if (row := entry & 2**32 - 1) < index.part.rows and self.key(start + row) == key:
                     yield start + row
 
+    def key_hashes(self) -> np.ndarray:
+        """The CRC of each row's key."""
+        hashes = np.zeros(self.rows, np.uint32)
+        for start, index in self._key_parts:
+            own_hashes, rows = np.divmod(self._lookup(index), np.uint64(2**32))
+            hashes[start : start + index.part.rows].put(rows.view(np.int64), own_hashes, mode="clip")
+        return hashes
+
+    def dataset_of(self, row: int) -> str:
+        """The id of the dataset that a row comes from."""
+        ends = list(accumulate(manifest.rows for _, manifest in self.sources))
+        _, manifest = self.sources[bisect_right(ends, row)]
+        return manifest.dataset
+
     def sizes(self, rows: Any) -> np.ndarray:
         """(height, width) of each sample's image or, lacking one, its mask. Zeros if it has neither."""
-        masks = (name for name, field in self.schema.items() if isinstance(field, Mask))
-        if self.schema.frame is None:
+        masks = (name for name, field in self.schema.items() if isinstance(field, Raster) and field.holds_ids)
+        if self.schema.size_field is None:
             return np.broadcast_to(0, (self.rows, 2))[rows]
-        sizes = self.shapes(self.schema.frame, rows, 2)
+        sizes = self.shapes(self.schema.size_field, rows, 2)
         while not sizes.all() and (name := next(masks, None)):
             sizes = np.where(sizes > 0, sizes, self.shapes(name, rows, 2))
         return sizes
@@ -82,13 +96,13 @@ class Catalog:
             shapes[:, 2] &= 0xFFFF  # The channels share their word with the tile height.
         return shapes
 
-    def blob(self, name: str, row: int) -> Blob | None:
+    def value(self, name: str, row: int) -> ShardValue | None:
         cell = Cell._make(self.cells(name).item(row))
         if not cell.encoding:
             return None
         starts, shards = self._once("shards", name, self._load_shards)
         index, number = shards[bisect_right(starts.data, row) - 1]
-        return Blob(index.shard(number), cell)
+        return ShardValue(index.shard(number), cell)
 
     def read_values(self, name: str, rows: np.ndarray) -> list[bytes]:
         """The checked bytes of many small values."""
@@ -112,6 +126,9 @@ class Catalog:
         if found is None:
             found = self._loaded[kind, name] = load(name)
         return found
+
+    def _lookup(self, index: Index) -> np.ndarray:
+        return self._once("lookup", index, lambda index: index.column("key/lookup", LOOKUP))
 
     def _parts_of(self, name: str) -> list[tuple[int, Index]]:
         return self._key_parts if name == "key" else [pair for pair in self.parts if name in pair[1].part.fields]

@@ -12,7 +12,7 @@ from shardrec.format.manifest import MANIFEST, Manifest, Part
 from shardrec.format.packing import crc, natural, parsing
 from shardrec.format.shard import Notes, Origin
 from shardrec.format.table import unpack_column
-from shardrec.index.shards import DatasetFile, suggest_repair
+from shardrec.index.values import DatasetFile, suggest_repair
 from shardrec.storage import Store
 
 PENDING = ".pending"  # Beside a commit's files until it is published.

@@ -12,7 +12,7 @@ from shardrec.format.frames import MARKER, PREAMBLE, FileId, Frame, mismatch, re
 from shardrec.format.packing import crc, natural, parsing
 from shardrec.format.shard import Notes, Origin, Summary, in_file_order, unpack_block
 from shardrec.format.table import Cell, Layout, Ragged, Table
-from shardrec.index.shards import Blob, DatasetFile
+from shardrec.index.values import DatasetFile, ShardValue
 from shardrec.storage import Store
 
 _CHUNK = 1 << 20  # Bytes read at a time from a disk: they are still in the processor's cache for their checksum.
@@ -229,11 +229,11 @@ def _undecodable(run: Run, codings: Mapping[str, Any], places: list[int]) -> dic
     shard = DatasetFile(run.file.store, run.file.id, run.file.size)
     for place in places:
         name, cells = columns[place % len(columns)]
-        blob = Blob(shard, Cell._make(cells.item(place // len(columns))))
+        blob = ShardValue(shard, Cell._make(cells.item(place // len(columns))))
         try:
             if blob.cell.encoding:
-                blob.hold(run.file.read(blob.cell.offset, blob.cell.size) if blob.cell.size else b"")
-                codings[name].decode(blob, None)
+                blob.accept(run.file.read(blob.cell.offset, blob.cell.size) if blob.cell.size else b"")
+                codings[name].read(blob)
         except DamageError as error:
             causes[place] = error.cause
     return causes

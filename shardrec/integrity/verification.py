@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from shardrec.codecs import coding
 from shardrec.cpus import cores
 from shardrec.errors import DamageError, MissingFileError
 from shardrec.fields import Schema
@@ -141,7 +140,7 @@ def survey(store: Store, deep: bool, threads: int | None, progress: bool | None)
 
 def _check_commit(commit: Checked, deep: bool, threads: int, advance: Callable[[int], object]) -> None:
     store, schema = commit.index.store, Schema.parse(commit.origin.schema)
-    layout, codings = schema.layout(), {name: coding(field) for name, field in schema.items()} if deep else None
+    layout, codings = schema.layout(), schema if deep else None
     indexed, directory = _check_index(commit, schema, deep), commit.directory
     spans = list(pairwise(accumulate(directory.shard_rows.tolist(), initial=0))) if directory else []
 

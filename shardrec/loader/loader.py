@@ -1,26 +1,21 @@
 """Batches for training and evaluation, planned from the index."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import KW_ONLY, dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from shardrec.cpus import cores
-from shardrec.dataset import Dataset
-from shardrec.dataset.reader import Reader
+from shardrec.dataset import Dataset, view_of
 from shardrec.errors import ShardrecError, UsageError
 from shardrec.loader import ranks
-from shardrec.loader.batch import Assembly
-from shardrec.loader.collate import Padding
-from shardrec.loader.forecast import Forecast
-from shardrec.loader.plan import Plan, Step
+from shardrec.loader.damage import Tolerance
+from shardrec.loader.maker import BatchMaker
+from shardrec.loader.plan import Plan
 from shardrec.loader.progress import Progress
-from shardrec.loader.recipe import Recipe
+from shardrec.loader.spec import Padding
 from shardrec.loader.user_map import Function
-from shardrec.threads import ahead
 from shardrec.transforms import Transform
 
 
@@ -62,14 +57,10 @@ class Loader:
     def __post_init__(self) -> None:
         self._check_options()
         self.rank, self.world_size = ranks.resolve(self.rank, self.world_size)
-        self.recipe = self._recipe()
-        # Tiny images take less time than handing them to a thread would.
-        self._inline = not (self.threads or self.map) and self.recipe.reader.is_light()
-        self.threads = self.threads or max(self.recipe.reader.threads(), cores() if self.map else 1)
+        self.maker = self._maker(self.world_size)
         self.plan = self._plan(self.world_size)
-        self.has_filler = self.plan.has_filler or self.recipe.tolerant
-        self.recipe.check(self.batch_size, self.has_filler)
-        self.damaged: dict[str, ShardrecError] = {}  # By key, the samples that on_damage="fill" has replaced.
+        self.has_filler = self.plan.has_filler or self.on_damage == "fill"
+        self.maker.check(self.batch_size, self.has_filler)
         self._progress = Progress(len(self.plan))
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -83,8 +74,8 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         epoch, steps = self._progress.remaining()
-        batches = (self._batch(epoch, self.plan.step(epoch, step, self.rank or 0)) for step in steps)
-        made = (self._make(batch) for batch in batches) if self._inline else self._run(batches, self.threads or 1)
+        requests = ((epoch, self.plan.step(epoch, step, self.rank or 0)) for step in steps)
+        made = self.maker.stream(requests, self.threads, self.prefetch)
         with closing(made) as results:
             for result, _ in zip(results, self._progress.deliver(epoch, steps)):
                 yield result
@@ -98,12 +89,12 @@ class Loader:
     def load(self, epoch: int, step: int, rank: int | None = None, threads: int = 1) -> Any:
         """Any one batch, of this rank or another."""
         planned = self.plan.step(epoch, step, (self.rank or 0) if rank is None else rank)
-        return self._make(self._batch(epoch, planned), threads)
+        return self.maker.make(epoch, planned, threads)
 
-    def example(self) -> Any:
-        """A batch with every entry that real ones have. Only `map` makes it read anything."""
-        step = self.plan.step(0, 0, 0)
-        return self._make(self._batch(0, Step(step.indices[:1], np.array([self.map is not None]), step.positions[:1])))
+    @property
+    def damaged(self) -> dict[str, ShardrecError]:
+        """By key, the samples that on_damage="fill" has replaced."""
+        return self.maker.tolerance.damaged if self.maker.tolerance else {}
 
     def sampler(self) -> "Sampler":
         """(epoch, step) pairs, for a loader elsewhere that indexes this one. They follow this loader's state."""
@@ -145,35 +136,6 @@ class Loader:
         """A subclass's last step, on the worker thread."""
         return batch
 
-    def _batch(self, epoch: int, step: Step) -> Assembly:
-        return Assembly(self.recipe, epoch, step, self._convert)
-
-    def _make(self, batch: Assembly, threads: int = 1) -> Any:
-        if threads > 1 and len(batch.pieces) > 1:
-            (result,) = self._run([batch], min(threads, len(batch.pieces)))
-            return result
-        for piece in batch.pieces:
-            batch.run(piece)
-        self.damaged |= batch.damaged
-        return batch.result
-
-    def _run(self, batches: Iterable[Assembly], threads: int) -> Any:
-        def run(task: tuple[Assembly, range]) -> Assembly | None:
-            batch, piece = task
-            batch.run(piece)
-            return batch if piece is batch.pieces[-1] else None
-
-        batches = iter(batches)
-        if (first := next(batches, None)) is None:
-            return
-        depth = max(2 * threads, self.prefetch * len(first.pieces))
-        tasks = ((batch, piece) for batch in chain(iter([first]), batches) for piece in batch.pieces)
-        del first
-        with closing(ahead(run, tasks, threads, depth, droppable=True)) as results:
-            for batch in filter(None, results):
-                self.damaged |= batch.damaged
-                yield batch.result
-
     def _check_options(self) -> None:
         if not isinstance(self.dataset, Dataset):
             raise UsageError(f"expected a dataset from shardrec.open, not {type(self.dataset).__name__}.")
@@ -185,7 +147,7 @@ class Loader:
         if (self.threads is not None and self.threads < 1) or self.prefetch < 0:
             raise UsageError("threads must be at least 1, and prefetch at least 0.")
 
-    def _recipe(self) -> Recipe:
+    def _maker(self, world_size: int) -> BatchMaker:
         transforms = tuple(self.transform) if isinstance(self.transform, list | tuple) else (self.transform,)
         transforms = () if self.transform is None else transforms
         for transform in transforms:
@@ -193,20 +155,21 @@ class Loader:
                 raise UsageError(f"{transform!r} is not from shardrec.transforms.", hint="Give your own code as map=.")
         schema = self.dataset.schema
         full_size = schema.select([self.full_size] if isinstance(self.full_size, str) else self.full_size or ())
-        # Rows that belong to boxes stay with them.
-        whole = [name for name, field in schema.items() if name in full_size or field.of in full_size]
         if not isinstance(self.fill or {}, Mapping):
             raise UsageError(f"fill is a dict of a value for each field, not {self.fill!r}.")
         if self.map is None:
             schema.select(self.fill or ())
-        reader = Reader(self.dataset.catalog, schema, self.fill, whole)
         padding = Padding(self.pad_to, self.pad_multiple, self.max_objects) if self.collate == "pad" else None
-        return Recipe(self.dataset, reader, transforms, self.map, padding, self.seed, self.on_damage == "fill")
+        view, own_samples = view_of(self.dataset), (self.epoch_size or len(self.dataset)) // world_size
+        tolerance = Tolerance(view, own_samples) if self.on_damage == "fill" else None
+        return BatchMaker(
+            view, transforms, list(full_size), self.fill, padding, self.map, self.seed, tolerance, self._convert
+        )
 
     def _plan(self, world_size: int) -> Plan:
         shapes = None
         if self.max_pixels is not None or self.buckets is not None:
-            shapes = Forecast(self.dataset, self.recipe.transforms).each_largest()
+            shapes = self.maker.bounds.each_largest()
         if self.max_pixels is not None and shapes is not None:
             shapes = shapes if self.pad_to is None else np.broadcast_to(self.pad_to, shapes.shape)
             shapes = shapes + -shapes % self.pad_multiple
@@ -215,9 +178,9 @@ class Loader:
 
     def _identity(self) -> dict[str, Any]:
         return {
-            "dataset": self.dataset.fingerprint,
+            "dataset": view_of(self.dataset).fingerprint,
             **self.plan.inputs,
-            "transform": [transform.describe() for transform in self.recipe.transforms],
+            "transform": [transform.describe() for transform in self.maker.transforms],
         }
 
 

@@ -1,49 +1,219 @@
-"""Running the function given as `map=`, and checking what comes back."""
+"""Running the function given as `map=`, between decoding and collating, and working out what it returned."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Number
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from shardrec import draws
 from shardrec.errors import MapError, UsageError, located
-from shardrec.fields import Schema
-from shardrec.fields.base import as_array, cast
-from shardrec.loader.collate import fill_for
+from shardrec.fields import Image
+from shardrec.loader.decode import Sample
+from shardrec.loader.spec import FieldSpec, Padding
+from shardrec.pixels.arrays import as_array, cast
+from shardrec.pixels.drawing import pad
+from shardrec.pixels.window import Size, Window
 
-Function: TypeAlias = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
+Function: TypeAlias = Callable[[Sample, np.random.Generator], Mapping[str, Any]]
+
+_MAP_STREAM = 16
 
 
-def mapped(function: Function, sample: dict[str, Any], seed: np.ndarray, schema: Schema) -> dict[str, Any]:
-    try:
-        result = {**function(sample, np.random.Generator(np.random.PCG64(seed)))}
-    except Exception as error:
-        raise MapError(f"the function given as map= failed: {type(error).__name__}: {error}") from error
-    result.pop("key", None)
-    known = {name: field for name, field in schema.items() if result.get(name) is not None}
-    for name, field in known.items():
-        if field.dtype and isinstance(
-            result[name], list | tuple
-        ):  # Lists have lost their type, and if empty their shape.
+class Mapped(NamedTuple):
+    """What the function made of one sample."""
+
+    values: Sample
+    specs: dict[str, FieldSpec]
+    size: Size  # Of its image.
+    keeps_size: bool  # Whether its image is as large as the one that it was given.
+
+
+@dataclass(frozen=True)
+class UserMap:
+    function: Function
+    stored: Mapping[str, FieldSpec]  # The specs of the fields that it is given.
+    size_field: str | None
+    fills: Mapping[str, Any]
+    padding: Padding | None
+    seed: int
+
+    def decoding_fills(self) -> dict[str, Any]:
+        """What a crop is padded with before the function runs: the fill, if the stored type can hold it, or else 0."""
+        fills: dict[str, Any] = {}
+        for name, spec in self.stored.items():
+            try:
+                fills[name] = spec.fill_value() if spec.dtype and spec.fill is not None else None
+            except UsageError:
+                fills[name] = 0
+        return fills
+
+    def run(self, sample: Sample, epoch: int, position: np.ndarray, size: Size, window: Window | None) -> Mapped:
+        """Map a sample of this `size`, which was read through `window`. `position` is its place in the epoch."""
+        rng = np.random.Generator(np.random.PCG64(draws.bits(self.seed, epoch, _MAP_STREAM, position)))
+        try:
+            result = {**self.function(sample, rng)}
+        except Exception as error:
+            raise MapError(f"the function given as map= failed: {type(error).__name__}: {error}") from error
+        result.pop("key", None)
+        values, specs = {}, {}
+        for name, value in result.items():
             with located(field=name):
-                array = cast(as_array(result[name]), field.dtype)
-            result[name] = array.reshape([side or 0 for side in field.dims]) if array.shape == (0,) else array
-    for name, field in known.items():
-        if field.of in known and np.shape(result[name])[:1] != np.shape(result[field.of])[:1]:
-            counts = f"shape {np.shape(result[name])} for it, and {np.shape(result[field.of])} for {field.of!r}"
-            raise UsageError(f"the function given as map= returned {counts}.", field=name)
-    return result
+                values[name] = self._as_array(name, value)
+                specs[name] = self._spec(name, values[name], size)
+        self._check_objects(values)
+
+        new_size = self._size_of(values, specs, size)
+        if window and new_size == size:
+            self._restore_padding(values, specs, window)
+        return Mapped(values, specs, new_size, keeps_size=new_size == size)
+
+    def _restore_padding(self, values: Sample, specs: Mapping[str, FieldSpec], window: Window) -> None:
+        """Give a crop's padding the value that all other padding has, whatever the function made of it."""
+        y, x = window
+        if (y.stop - y.start, x.stop - x.start) == window.size:
+            return
+        pixels = {
+            name: np.moveaxis(values[name], (spec.height_axis, spec.height_axis + 1), (0, 1))
+            for name, spec in specs.items()
+            if spec.height_axis is not None and values[name] is not None and (spec.moves or spec.field is None)
+        }
+        strips = np.s_[: y.start], np.s_[y.stop :], np.s_[:, : x.start], np.s_[:, x.stop :]
+        # If the function moved pixels about, the strips now show the picture.
+        if not all(
+            value.shape[:2] == window.size and _is_flat(value[strip]) for value in pixels.values() for strip in strips
+        ):
+            return
+        for name, value in pixels.items():
+            spec = specs[name]
+            is_padded_further = spec.padding is not None and spec.padding.enlarges
+            if (name in self.fills or is_padded_further) and spec.fill is not None and not spec.fill_is_stored:
+                with located(field=name):
+                    pad(restored := value.copy(order="K"), window, spec.fill_value().squeeze())
+                values[name] = np.moveaxis(restored, (0, 1), (spec.height_axis or 0, (spec.height_axis or 0) + 1))
+
+    def _as_array(self, name: str, value: Any) -> Any:
+        """Numbers as an array, whether they come as one, a tensor, a PIL image or a list. Other values as they are."""
+        spec = self.stored.get(name)
+        if spec and spec.dtype and isinstance(value, list | tuple):
+            # A list has lost its field's type and, if it is empty, its shape.
+            array = cast(as_array(value), spec.dtype.name)
+            return array.reshape([side or 0 for side in spec.dims]) if array.shape == (0,) else array
+        is_array = hasattr(value, "__array__") or hasattr(value, "__array_interface__")
+        stays_in_list = spec is not None and spec.dtype is None
+        if stays_in_list or not (is_array or isinstance(value, Number)):
+            return value
+        try:
+            array = np.asarray(value)
+        except (TypeError, RuntimeError) as error:
+            raise UsageError(f"the function given as map= returned a value that is no array: {error}") from None
+        return array if array.dtype.kind in "biuf" else value
+
+    def _spec(self, name: str, value: Any, size: Size) -> FieldSpec:
+        stored = self.stored.get(name)
+        if stored and (value is None or stored.dtype is None):
+            return stored
+        if not (isinstance(value, np.ndarray) and value.dtype.kind in "biuf"):
+            return FieldSpec(stored.field if stored else None, None, (), None, None, self.padding)
+        axis = _height_axis(value.shape, size, stored)
+        if stored is None:
+            # Whole numbers may be masks or labels, where 0 is a class.
+            may_hold_classes = value.dtype.kind in "iu" and value.ndim in (1, 2)
+            fill = self.fills.get(name, None if may_hold_classes else 0)
+            return FieldSpec(None, value.dtype, (None,) * value.ndim, axis, fill, self.padding)
+        becomes_float = isinstance(stored.field, Image) and stored.dtype != value.dtype and value.dtype.kind == "f"
+        fill_is_stored = becomes_float and np.asarray(stored.fill).dtype.kind in "iu" and np.max(stored.fill) > 1
+        keeps_shape = stored.height_axis is None and value.shape == stored.dims
+        dims = stored.dims if keeps_shape else (None,) * value.ndim
+        return replace(
+            stored, dtype=value.dtype, dims=dims, height_axis=axis, bounds=None, fill_is_stored=fill_is_stored
+        )
+
+    def _check_objects(self, values: Sample) -> None:
+        for name, spec in self.stored.items():
+            boxes = spec.field and spec.field.of
+            if boxes and values.get(name) is not None and values.get(boxes) is not None:
+                own, theirs = (_leading_shape(values[entry]) for entry in (name, boxes))
+                if own[:1] != theirs[:1]:
+                    cause = f"the function given as map= returned shape {own} for it, and {theirs} for {boxes!r}."
+                    raise UsageError(cause, field=name)
+
+    def _size_of(self, values: Sample, specs: Mapping[str, FieldSpec], size: Size) -> Size:
+        """The size of the mapped sample's image, under its own name or, if that is gone, under a new one."""
+        name = self.size_field
+        if name is not None and values.get(name) is not None:
+            return size if specs[name].height_axis is None else _sides(values[name], specs[name])
+        new_images = [entry for entry, spec in specs.items() if spec.field is None and len(spec.dims) == 3]
+        if name not in self.stored or name in values or not new_images:
+            return size
+        if any(specs[entry].height_axis is not None for entry in new_images):
+            return size
+        if self.padding and self.padding.enlarges:
+            hint = f"Return it as {name!r}, or resize with transform= instead."
+            raise UsageError("pad_to and pad_multiple cannot tell which entry of map= is the image.", hint=hint)
+        height, width = values[new_images[0]].shape[:2]
+        return height, width
 
 
-def filler_like(sample: Mapping[str, Any], schema: Schema, fills: Mapping[str, Any]) -> dict[str, Any]:
-    """Filler with the entries and types of a mapped sample. The function never sees filler, so cannot relabel it."""
-    filler: dict[str, Any] = {}
-    for name, value in sample.items():
-        field = schema.get(name)
-        if not isinstance(value, np.ndarray | np.generic | int | float):
+def merged_specs(samples: Sequence[Mapped]) -> dict[str, FieldSpec]:
+    """The spec of each entry, for a batch of these samples."""
+    if any(sample.values.keys() != samples[0].values.keys() for sample in samples):
+        raise UsageError("the function given as map= must return the same fields for every sample.")
+    merged = {}
+    for name, first in samples[0].specs.items():
+        present = [sample for sample in samples if sample.values[name] is not None]
+        spec = present[0].specs[name] if present else first
+        if spec.dtype is not None and present:
+            if any(sample.specs[name].dtype is None for sample in present):
+                raise UsageError("the function given as map= returned numbers for only some samples.", field=name)
+            # An empty array's type is often an accident.
+            dtypes = [sample.values[name].dtype for sample in present if sample.values[name].size] or [spec.dtype]
+            dims_agree = all(sample.specs[name].dims == spec.dims for sample in present)
+            spec = replace(
+                spec, dtype=np.result_type(*dtypes), dims=spec.dims if dims_agree else (None,) * len(spec.dims)
+            )
+        merged[name] = spec
+    return merged
+
+
+def filler_like(sample: Mapped, specs: Mapping[str, FieldSpec]) -> Sample:
+    """Filler with the entries, types and shapes of a mapped sample."""
+    filler: Sample = {}
+    for name, value in sample.values.items():
+        spec = specs[name]
+        if spec.dtype is None or value is None:
             filler[name] = type(value)() if isinstance(value, str | bytes) else None
-        elif field and field.per_object:
-            filler[name] = np.asarray(value)[:0]
+        elif spec.per_object:
+            filler[name] = value[:0]
         else:
             with located(field=name):
-                filler[name] = np.full_like(value, fill_for(np.asarray(value), fills, name))[()]
+                filler[name] = np.broadcast_to(spec.fill_value(), value.shape)
     return filler
+
+
+def _height_axis(shape: tuple[int, ...], size: Size, stored: FieldSpec | None) -> int | None:
+    """Where a returned array has its height and width, or None if it does not hold pixels."""
+    if len(shape) < 2 or (stored and stored.height_axis is None):
+        return None
+    usual = stored.height_axis or 0 if stored else 0
+    for axis in usual, len(shape) - 2:
+        if shape[axis : axis + 2] == size:
+            return axis
+    if stored is None or len(shape) < usual + 2:
+        return None
+    # A field of pixels was resized, or is at full size. Few numbers on the first of three axes are channels.
+    return 1 if len(shape) == 3 and shape[0] <= 4 < shape[2] else usual
+
+
+def _sides(value: np.ndarray, spec: FieldSpec) -> Size:
+    axis = spec.height_axis or 0
+    return value.shape[axis], value.shape[axis + 1]
+
+
+def _leading_shape(value: Any) -> tuple[int, ...]:
+    return (len(value),) if isinstance(value, list) else np.shape(value)
+
+
+def _is_flat(pixels: np.ndarray) -> bool:
+    return bool((pixels == pixels[:1, :1]).all())

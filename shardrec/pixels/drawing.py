@@ -1,24 +1,31 @@
 """Putting source pixels into an output, as a window says."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from shardrec.fields.base import needs_fill
-from shardrec.pixels.lazy import loops
+from shardrec.errors import DamageError, UsageError
+from shardrec.pixels.channels import with_channels
 from shardrec.pixels.window import Axis, Window
 
 
-def pad(out: np.ndarray, window: Window, fill: Any) -> None:
+def pad(out: np.ndarray, window: Window, fill: ArrayLike | None) -> None:
     """Fill all of `out` that `draw` leaves alone. A `fill` of None says that no value is safe."""
     y, x = window
-    if fill is None and (y.stop - y.start, x.stop - x.start) != out.shape[:2]:
+    if (y.stop - y.start, x.stop - x.start) == out.shape[:2]:
+        return
+    if fill is None:
         raise needs_fill("has to be padded")
-    if y.stop - y.start < out.shape[0]:
-        out[: y.start] = out[y.stop :] = fill
-    if x.stop - x.start < out.shape[1]:
-        out[y.start : y.stop, : x.start] = out[y.start : y.stop, x.stop :] = fill
+    out[: y.start] = out[y.stop :] = fill
+    out[y.start : y.stop, : x.start] = out[y.start : y.stop, x.stop :] = fill
+
+
+def needs_fill(reason: str) -> UsageError:
+    return UsageError(
+        f"it {reason}, and has no ignore value, so padding would pass for a class.",
+        hint="State the value with fill={name: value}, or leave the field out with select().",
+    )
 
 
 def draw(
@@ -26,39 +33,53 @@ def draw(
     window: Window,
     out: np.ndarray,
     *,
-    smooth: bool,
+    ids: bool,
     corner: tuple[int, int] = (0, 0),
     reduce: int = 1,
 ) -> None:
-    """`source` is the image from `corner` on, at 1/`reduce` scale. Both arrays are (H, W, C)."""
+    """Draw a window into `out`. `source` is the image from `corner` on, at 1/`reduce` scale.
+
+    Both arrays are (H, W, C), and the source is converted to the channels of `out`. With `ids`, each output pixel
+    is the nearest source pixel. Otherwise pixels are blended.
+    """
     y, x = window
-    if reduce == 1 and is_crop(window):
+    source = with_channels(source, out.shape[2])
+    if reduce == 1 and window.is_crop:
         (top, bottom), (left, right) = y.needed(), x.needed()
         part = source[top - corner[0] : bottom - corner[0], left - corner[1] : right - corner[1]]
         out[y.start : y.stop, x.start : x.stop] = part
         return
-    resample = loops("resample")
-    source, lines = np.ascontiguousarray(source), (_line(y, corner[0], reduce), _line(x, corner[1], reduce))
-    if smooth and (y.resamples or x.resamples):
-        resample.bilinear(source, *lines, 0.0 if out.dtype.kind == "f" else 0.5, out)
+    import shardrec.pixels.resample as resample
+
+    rows = _relative(y, corner[0], reduce, source.shape[0], out.shape[0])
+    columns = _relative(x, corner[1], reduce, source.shape[1], out.shape[1])
+    if not ids and (y.resamples or x.resamples):
+        resample.bilinear(np.ascontiguousarray(source), rows, columns, _rounding(out), out)
     else:
-        resample.nearest(source, *lines, out)
+        resample.nearest(np.ascontiguousarray(source), rows, columns, out)
 
 
-def draw_each(sources: np.ndarray, axes: np.ndarray, out: np.ndarray, *, smooth: bool) -> None:
-    """`draw` for a stack of images. `axes` is (N, 2, 7): each window's fields from `start` on."""
-    loops("resample").draw_each(sources, axes, smooth, 0.0 if out.dtype.kind == "f" else 0.5, out)
+def draw_each(sources: np.ndarray, axes: np.ndarray, out: np.ndarray, *, ids: bool) -> None:
+    """`draw` for a stack of images. `axes` is (N, 2, 7): the fields of each `Axis`, from `start` on."""
+    import shardrec.pixels.resample as resample
+
+    stops, highs = axes[:, :, 1], axes[:, :, 3]
+    if (highs > sources.shape[1:3]).any() or (stops > out.shape[1:3]).any() or sources.shape[3] != out.shape[3]:
+        raise DamageError("the values do not have their images' shape.")
+    resample.draw_each(sources, axes, not ids, _rounding(out), out)
 
 
-def is_crop(window: Window) -> bool:
-    y, x = window
-    return y.step == x.step == 1 and not (y.origin % 1 or x.origin % 1)
+def _rounding(out: np.ndarray) -> float:
+    return 0.0 if out.dtype.kind == "f" else 0.5
 
 
-def _line(axis: Axis, corner: int, reduce: int) -> tuple[float, ...]:
+def _relative(axis: Axis, corner: int, reduce: int, source_size: int, out_size: int) -> tuple[float, ...]:
+    """An axis as the compiled loops take it, in the pixels of a source that is cut and reduced."""
     low, high = axis.needed()
     if reduce > 1:  # The filter reaches further in source pixels than `needed` allows for.
         low, high = max(low - 2 * reduce, axis.low), min(high + 2 * reduce, axis.high)
-    bounds = (low - corner) // reduce, math.ceil((high - corner) / reduce)
-    scaled = (axis.origin - corner) / reduce, axis.step / reduce
-    return float(axis.start), float(axis.stop), float(bounds[0]), float(bounds[1]), *scaled, axis.nudge
+    low, high = max((low - corner) // reduce, 0), min(math.ceil((high - corner) / reduce), source_size)
+    if low >= high or axis.stop > out_size:  # The loops check no bounds themselves.
+        raise DamageError("the value does not have its image's shape.")
+    origin, step = (axis.origin - corner) / reduce, axis.step / reduce
+    return float(axis.start), float(axis.stop), float(low), float(high), origin, step, axis.nudge

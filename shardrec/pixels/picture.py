@@ -9,8 +9,9 @@ import numpy as np
 
 from shardrec import imagefiles
 from shardrec.errors import InputError, located
-from shardrec.fields.base import Size, as_array
 from shardrec.limits import MAX_VALUE_BYTES, check_image_shape
+from shardrec.pixels.arrays import as_array
+from shardrec.pixels.window import Size
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,8 @@ class Picture:
     orientation: int = 1  # As in EXIF: how to turn the pixels upright.
     data: bytes | None = None  # A file that holds exactly these pixels.
     lossy: bool = False
-    turbo: bool = False
+    turbo: bool = False  # Whether `data` is a JPEG that libjpeg-turbo decodes as it is.
+    palette: np.ndarray | None = None  # (N, 3): the colours, if the pixels are a palette's indices.
 
     @classmethod
     def open(cls, value: Any, *, ids: bool = False) -> "Picture":
@@ -28,8 +30,8 @@ class Picture:
         if isinstance(value, Picture):
             return value
         if isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ())):  # Without importing Pillow.
-            pixels = imagefiles.from_pil(cast(Any, value), ids=ids).pixels
-            return cls(pixels, orientation=_orientation(value))
+            found = imagefiles.from_pil(cast(Any, value), ids=ids)
+            return cls(found.pixels, orientation=_orientation(value), palette=found.palette)
         if isinstance(value, bytes | bytearray | memoryview):
             file, data = None, bytes(value)
         elif isinstance(value, str | os.PathLike):
@@ -40,7 +42,7 @@ class Picture:
             return cls(_planes(value))
         with located(file=file):
             found = imagefiles.decode(data, ids=ids)
-        return cls(found.pixels, file, found.orientation, data, found.lossy, found.turbo)
+        return cls(found.pixels, file, found.orientation, data, found.lossy, found.turbo, found.palette)
 
     @property
     def size(self) -> Size:
@@ -50,7 +52,7 @@ class Picture:
 
     def with_pixels(self, pixels: np.ndarray) -> "Picture":
         """The same picture with other values, such as remapped ids."""
-        return replace(self, pixels=_planes(pixels), data=None, turbo=False)
+        return replace(self, pixels=_planes(pixels), data=None, turbo=False, palette=None)
 
     def upright(self) -> np.ndarray:
         return np.ascontiguousarray(imagefiles.upright(self.pixels, self.orientation))

@@ -1,7 +1,12 @@
 """Which source pixels one sample's output shows, and where."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+Size: TypeAlias = tuple[int, int]  # (height, width)
+NUDGE = 1e-7
 
 
 class Axis(NamedTuple):
@@ -43,10 +48,9 @@ class Axis(NamedTuple):
         return first, max(min(last, high), first + 1)
 
 
-NUDGE = 1e-7
-
-
 class Window(NamedTuple):
+    """The whole geometry of one output: a region of the source, its scale and flips, and the padding round it."""
+
     y: Axis
     x: Axis
 
@@ -55,9 +59,20 @@ class Window(NamedTuple):
         return cls(Axis.crop(top, height), Axis.crop(left, width))
 
     @classmethod
-    def resize(cls, source: tuple[int, int], size: tuple[int, int]) -> "Window":
+    def resize(cls, source: Size, size: Size) -> "Window":
         return cls(*map(Axis.resize, source, size))
 
     @property
-    def size(self) -> tuple[int, int]:
+    def size(self) -> Size:
         return self.y.size, self.x.size
+
+    @property
+    def is_crop(self) -> bool:
+        """Whether the output's pixels are the source's, neither scaled nor mirrored."""
+        y, x = self
+        return y.step == x.step == 1 and not (y.origin % 1 or x.origin % 1)
+
+    def to_output(self, points: np.ndarray) -> np.ndarray:
+        """(..., 2) of source x and y, in output coordinates."""
+        y, x = self
+        return (points - (x.origin, y.origin)) / (x.step, y.step)

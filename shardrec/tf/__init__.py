@@ -11,11 +11,12 @@ import numpy as np
 
 from shardrec.buffers import adopt_thread
 from shardrec.cpus import cores
-from shardrec.dataset import Dataset
+from shardrec.dataset import Dataset, view_of
 from shardrec.errors import UsageError, located, require
 from shardrec.fields import Bytes, Json
-from shardrec.fields.base import cast
 from shardrec.loader import Loader
+from shardrec.loader.signature import signature
+from shardrec.pixels.arrays import cast
 from shardrec.tf.collector import guard_this_thread
 from shardrec.tf.roles import Names, Roles
 
@@ -101,13 +102,13 @@ def _samples(loader: Loader, repeat: bool, start_step: int) -> Any:
 def _samples_per_call(loader: Loader) -> int:
     """Samples of one shape can cross into TensorFlow many at a time, without any of them changing."""
     ds = loader.dataset
-    shapes: list[Any] = [loader.recipe.dims(name) for name in ds.schema]
+    shapes: list[Any] = [spec.static_shape() for spec in loader.maker.specs.values()]
     regrouped = loader.world_size != 1 or loader.tail != "short" or loader.buckets or loader.max_pixels or loader.map
     if regrouped or any(None in shape for shape in shapes) or any(field.optional for field in ds.schema.values()):
         return 1
     size = sum(map(math.prod, shapes))
     if any(isinstance(field, Bytes) for field in ds.schema.values()):  # Their shapes say nothing of their size.
-        size += ds.stored_bytes // max(ds.catalog.rows, 1)
+        size += ds.stored_bytes // max(view_of(ds).stored_rows, 1)
     return min(max(_BYTES_PER_CALL // max(size, 1), 1), 256)
 
 
@@ -119,8 +120,9 @@ def _batches(loader: Loader, ranks: Sequence[int], repeat: bool, start_step: int
         raise UsageError("there are no samples to make a batch of.", file=loader.dataset.path)
     specs, schema, epochs = _signature(loader), loader.dataset.schema, itertools.count()
     count = len(loader) * len(ranks)
-    calls = min(loader.threads or 1, cores(), _MOST_BATCHES)
-    threads = -(-(loader.threads or 1) // calls)
+    all_threads = loader.threads or (1 if loader.maker.is_light else loader.maker.view.threads())
+    calls = min(all_threads, cores(), _MOST_BATCHES)
+    threads = -(-all_threads // calls)
     together = 0 if single else _batches_per_call(loader, specs)
 
     def load(number: int) -> list[np.ndarray]:
@@ -161,7 +163,7 @@ def _batches(loader: Loader, ranks: Sequence[int], repeat: bool, start_step: int
 
 def _batches_per_call(loader: Loader, specs: Mapping[str, Any]) -> int:
     """How many batches of tiny images to stack for one crossing into TensorFlow, or 0 to send each as it is."""
-    if loader.map or not loader.recipe.reader.is_light() or not all(s.shape.is_fully_defined() for s in specs.values()):
+    if loader.map or not loader.maker.is_light or not all(s.shape.is_fully_defined() for s in specs.values()):
         return 0
     together = min(_BYTES_PER_CALL // sum(spec.shape.num_elements() for spec in specs.values()), 32)
     return together if together > 1 else 0
@@ -170,21 +172,11 @@ def _batches_per_call(loader: Loader, specs: Mapping[str, Any]) -> int:
 def _signature(loader: Loader) -> dict[str, Any]:
     """Names and types come from an example; sides are static only where the index proves them."""
     sizes = {loader.plan.batch_sizes(rank) for rank in range(loader.world_size or 1)}
-    size, schema, specs = sizes.pop() if len(sizes) == 1 else None, loader.dataset.schema, {}
-    example = loader.example()
-    descriptions = {"source_mapping", "source_size", *(f"{name}_shape" for name in example)}
-    for name, values in example.items():
-        if isinstance(values, list):
-            specs[name] = tf.TensorSpec([size], tf.string)
-            continue
-        dims = values.shape[1:]
-        if name in schema and len(schema[name].dims) == len(dims):
-            proven = loader.recipe.dims(name)
-            dims = tuple(side if side == seen or not loader.map else None for side, seen in zip(proven, dims))
-        elif name not in descriptions:
-            dims = (None,) * len(dims)
-        specs[name] = tf.TensorSpec([size, *dims], tf.as_dtype(values.dtype))
-    return specs
+    size = sizes.pop() if len(sizes) == 1 else None
+    return {
+        name: tf.TensorSpec([size, *dims], tf.string if dtype is None else tf.as_dtype(dtype))
+        for name, (dtype, dims) in signature(loader.maker).items()
+    }
 
 
 def _tensor_ready(batch: Mapping[str, Any], name: str, spec: Any, as_json: bool) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from shardrec.dataset import Dataset
+from shardrec.dataset import Dataset, view_of
 from shardrec.errors import UsageError, require
 from shardrec.fields import Label, Raster
 from shardrec.loader import Loader
@@ -36,7 +36,7 @@ class Roles:
         if self.x is None or options.get("map") or not isinstance(ds, Dataset):
             return Loader(ds, batch_size, **options)
         if self.targets and all(name in ds.schema and ds.schema[name].optional for name in self.targets):
-            labelled = np.any([_present(ds, name) for name in self.targets], axis=0)
+            labelled = np.any([view_of(ds).present(name) for name in self.targets], axis=0)
             if np.shape(options.get("weights", ())) == labelled.shape:
                 options = options | {"weights": np.asarray(options["weights"])[labelled]}
             ds = ds[labelled]
@@ -50,14 +50,14 @@ class Roles:
             return data
         for name in [*tf.nest.flatten(self.x), *self.targets]:
             if name not in data.element_spec:
-                fields = loader.dataset.catalog.schema
+                fields = view_of(loader.dataset).stored_schema
                 raise UsageError(f"there is no field {name!r}. The dataset has: {', '.join(fields)}.")
         schema, x, y = loader.dataset.schema, self.x, self.y
         # Keras's `metrics` ignore weights, so evaluation is exact only without filler. But cutting it can leave
         # a replica's batch empty, which in training would turn batch normalisation's averages to NaN.
         cut = loader.has_filler and batched and not loader.shuffle
         gaps = {name for name in self.targets if name in schema and schema[name].optional}
-        gaps = {name for name in gaps if loader.map or not _present(loader.dataset, name).all()}
+        gaps = {name for name in gaps if loader.map or not view_of(loader.dataset).present(name).all()}
 
         @tf.autograph.experimental.do_not_convert
         def arranged(batch: dict[str, Any]) -> Any:
@@ -73,11 +73,6 @@ class Roles:
             return _pick(batch, x), _pick(batch | safe, y), _pick(weights, y)
 
         return data.map(arranged)
-
-
-def _present(ds: Dataset, name: str) -> np.ndarray:
-    marks = ds.catalog.cells(name)["encoding"] if ds.schema[name].in_shard else ds.catalog.items(name).counts + 1
-    return marks[ds.selection.indexer] > 0
 
 
 def _pick(batch: Mapping[str, Any], names: Names) -> Any:

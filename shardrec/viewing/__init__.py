@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image as Pillow
 
 from shardrec import draws
-from shardrec.dataset import Dataset
+from shardrec.dataset import Dataset, view_of
 from shardrec.errors import UsageError
 from shardrec.fields import Schema
 from shardrec.viewing import scenes, sheet
@@ -61,7 +61,7 @@ def show_samples(
     if not len(chosen):
         raise UsageError("there are no samples to draw.", file=ds.path)
     _check(len(chosen), width)
-    cells = sheet.arrange(ds.catalog.sizes(chosen.selection.indexer), width)
+    cells = sheet.arrange(view_of(chosen).sizes(), width)
     chosen = chosen.select(*scenes.drawn_fields(ds.schema, fields))
     return sheet.compose(scenes.from_dataset(chosen, max(max(cell.picture) for cell in cells)), width, Style(**style))
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from shardrec.conversion.failures import describe_note
-from shardrec.dataset import Dataset
+from shardrec.dataset import Dataset, view_of
 from shardrec.dataset.classes import class_fields
 from shardrec.fields import Boxes, Mask
 from shardrec.viewing.summary import counted
@@ -80,7 +80,9 @@ def _identical_images(splits: Mapping[str, Dataset]) -> Iterator[Finding]:
     kinds: dict[str, list[Places]] = defaultdict(list)
     budget = _COMPARED_BYTES
     for size, places in sorted(_equal_checksums(splits), key=lambda group: (not _across(group[1]), len(group[1]))):
-        cost = len(places) * max(size, _REMOTE_READ if splits[places[0][0]].catalog.in_flight else _LOCAL_READ)
+        cost = len(places) * max(
+            size, _REMOTE_READ if view_of(splits[places[0][0]]).parallel_reads > 1 else _LOCAL_READ
+        )
         if cost > budget:
             kinds[f"images with equal checksums{_across(places)}, too many to compare byte for byte"].append(places)
             continue
@@ -100,8 +102,8 @@ def _equal_checksums(splits: Mapping[str, Dataset]) -> Iterator[tuple[int, Place
     """Groups of samples whose images agree in checksum, stored size and shape, each with that size."""
     names, tables = list(splits), [np.empty((0, 7), np.int64)]
     for number, ds in enumerate(splits.values()):
-        if ds.schema.frame:
-            cells = ds.catalog.cells(ds.schema.frame)[ds.selection.indexer]
+        if ds.schema.size_field:
+            cells = view_of(ds).cells(ds.schema.size_field)
             columns = [cells[name] for name in ("size", "crc", "height", "width", "channels")]
             table = np.stack([*columns, np.full(len(ds), number), np.arange(len(ds))], axis=1, dtype=np.int64)
             tables.append(table[cells["encoding"] > 0])
@@ -117,7 +119,7 @@ def _equal_bytes(splits: Mapping[str, Dataset], places: Places) -> list[Places]:
     groups = defaultdict(list)
     for split, position in places:
         ds = splits[split]
-        blob: Any = ds.catalog.blob(ds.schema.frame or "", ds.selection.row(position))
+        blob: Any = view_of(ds).stored(position, ds.schema.size_field or "")
         groups[bytes(blob.read())].append((split, position))
     return [group for group in groups.values() if len(group) > 1]
 

@@ -27,7 +27,7 @@ def gallery(ds: Dataset, count: int, height: int, budget: float, *, brief: bool 
 
     With `brief`, names and per-object masks are left out.
     """
-    if not len(ds) or ds.schema.frame is None:
+    if not len(ds) or ds.schema.size_field is None:
         return []
     names = [name for name in scenes.drawn_fields(ds.schema) if not (brief and type(ds.schema[name]) is InstanceMasks)]
     ds = ds.select(*names)[np.unique(np.linspace(0, len(ds) - 1, count).astype(np.int64))]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from shardrec.dataset import Dataset
+from shardrec.dataset import Dataset, view_of
 from shardrec.dataset.classes import class_fields
 from shardrec.fields import Boxes, Mask
 from shardrec.storage import Location
@@ -112,7 +112,7 @@ def _split(name: str, ds: Dataset, count: int, budget: float) -> Markup:
 
 
 def _charts(ds: Dataset) -> Iterator[Markup]:
-    sizes = ds.catalog.sizes(ds.selection.indexer)
+    sizes = view_of(ds).sizes()
     heights, widths = sizes[sizes[:, 0] > 0].T
     if len(heights):
         yield charts.sizes(heights, widths)

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shardrec.cpus import cores
-from shardrec.dataset import Dataset
+from shardrec.dataset import Dataset, view_of
 from shardrec.errors import UsageError
 from shardrec.fields import Boxes, Field, Image, InstanceMasks, Keypoints, Label, Labels, Mask, Raster
 from shardrec.loader import Loader
@@ -48,7 +47,7 @@ def drawn_fields(fields: Mapping[str, Field], wanted: Sequence[str] | None = Non
 
 def from_dataset(ds: Dataset, longest: int) -> list[Scene]:
     """Every sample, large ones shrunk to `longest` pixels as they are decoded."""
-    sizes = ds.catalog.sizes(ds.selection.indexer)
+    sizes = view_of(ds).sizes()
     shrink = (sizes.prod(axis=1) > _READ_WHOLE) & (sizes.max(axis=1) > longest)
     for name, field in ds.schema.items():
         if isinstance(field, Image):  # One transform cannot serve images of different sizes.
@@ -61,7 +60,7 @@ def from_dataset(ds: Dataset, longest: int) -> list[Scene]:
         loader = Loader(ds[[position]], transform=transform, collate="list", rank=0, world_size=1)
         return _scenes(next(_unbatched(loader.load(0, 0))), ds.schema, tuple(sizes[position].tolist()))
 
-    return [scene for scenes in ahead(read, range(len(ds)), max(cores(), ds.catalog.in_flight)) for scene in scenes]
+    return [scene for scenes in ahead(read, range(len(ds)), view_of(ds).threads()) for scene in scenes]
 
 
 def from_values(thing: Any, schema: Mapping[str, Field], wanted: Sequence[str] | None, count: int) -> list[Scene]:

@@ -6,22 +6,16 @@ from typing import Any
 import numpy as np
 
 from shardrec import dataset
-from shardrec.dataset import Dataset
+from shardrec.dataset import Dataset, view_of
 from shardrec.errors import MissingFileError
 from shardrec.fields import Field, Keypoints, Mask, Raster
-from shardrec.format.table import Encoding
 from shardrec.index import files as index
+from shardrec.pixels.codecs import CODECS
 from shardrec.storage import Location, open_store
 from shardrec.viewing.units import human_bytes
 
 COLUMNS = "field", "type", "shape", "stored", "holds"
-_ENCODINGS: dict[int, str] = {
-    Encoding.FILE: "files",
-    Encoding.JPEG: "JPEG",
-    Encoding.RAW_TILES: "raw tiles",
-    Encoding.ZSTD_TILES: "zstd tiles",
-    Encoding.GRADIENT_TILES: "zstd tiles",
-}
+_ENCODINGS = {int(encoding): name for codec in CODECS for encoding, name in codec.encodings.items()}
 
 
 def open_splits(path: Location) -> dict[str, Dataset]:
@@ -81,13 +75,13 @@ def counted(number: int, noun: str) -> str:
 
 def headline(ds: Dataset) -> str:
     """The number of samples and, unless this is a view of some, the size on disk."""
-    if len(ds) != ds.catalog.rows:
-        return f"{counted(len(ds), 'sample')}, a view of {ds.catalog.rows:,}"
+    if len(ds) != view_of(ds).stored_rows:
+        return f"{counted(len(ds), 'sample')}, a view of {view_of(ds).stored_rows:,}"
     return f"{counted(len(ds), 'sample')}, {human_bytes(ds.stored_bytes)} in {counted(shard_count(ds), 'shard')}"
 
 
 def shard_count(ds: Dataset) -> int:
-    return sum(part_index.part.shards for _, part_index in ds.catalog.parts)
+    return view_of(ds).shard_count
 
 
 def summarize(ds: Dataset) -> list[FieldSummary]:
@@ -95,17 +89,16 @@ def summarize(ds: Dataset) -> list[FieldSummary]:
 
 
 def _summarize(ds: Dataset, name: str, field: Field) -> FieldSummary:
-    rows, encodings, objects = ds.selection.indexer, [], None
+    encodings, objects = [], None
     smallest, largest = list(field.dims), list(field.dims)
     if field.in_shard:
-        cells = ds.catalog.cells(name)[rows]
+        cells = view_of(ds).cells(name)
         present, size = cells["encoding"] > 0, int(cells["size"].sum(dtype=np.int64))
         used = np.flatnonzero(np.bincount(cells["encoding"])).tolist()
         encodings = list(dict.fromkeys(_ENCODINGS[encoding] for encoding in used if encoding in _ENCODINGS))
     else:
-        column = ds.catalog.items(name)
-        present = column.counts[rows] >= 0
-        counts = column.counts[rows][present]
+        present = view_of(ds).present(name)
+        counts = view_of(ds).counts(name)[present]
         size = int(counts.sum(dtype=np.int64)) * np.dtype(field.item_type).itemsize
         if field.per_object and len(counts):
             objects, smallest[0], largest[0] = int(counts.sum(dtype=np.int64)), int(counts.min()), int(counts.max())

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardrec.codecs import coding
 from shardrec.errors import InputError, ShardrecError, UsageError
 from shardrec.fields import Mask, Raster, Schema
-from shardrec.fields.base import Size
 from shardrec.fields.opaque import utf8
 from shardrec.format.table import Stored
 from shardrec.limits import MAX_KEY_BYTES, MAX_VALUE_BYTES
 from shardrec.pixels.picture import Picture
+from shardrec.pixels.window import Size
 
 EXIF = ("auto", "apply", "ignore")
 
@@ -53,7 +52,6 @@ class Encoder:
         if max_side is not None and max_side < 1:
             raise UsageError("max_side must be at least 1.")
         self.schema, self.exif, self.convention, self.max_side = schema, exif, convention, max_side
-        self._codings = {name: coding(field) for name, field in schema.items()}
         self._rasters = [name for name, field in schema.items() if isinstance(field, Raster)]
         self._masks = [name for name in self._rasters if isinstance(schema[name], Mask)]
 
@@ -61,10 +59,10 @@ class Encoder:
         """The checked value of each field, None where absent."""
         values, name = draft.values, None
         try:
-            for name in self._rasters:
-                if values.get(name) is not None:
-                    values[name] = Picture.open(values[name], ids=name in self._masks)
-            name = self.schema.frame
+            for name, field in self.schema.items():
+                if isinstance(field, Raster) and values.get(name) is not None:
+                    values[name] = field.open(values[name])
+            name = self.schema.size_field
             frame = self._settle_frame(draft)
             size = frame and self._reduced(frame)
             name = None
@@ -77,11 +75,11 @@ class Encoder:
                     draft.objects[name] = None if value is None else len(value)
                     if value is not None:
                         draft.oddities.update({text: n for text, n in field.oddities(value, frame).items() if n})
-                if size != frame and value is not None:
-                    checked[name] = self._codings[name].shrink(value, frame, size)
+                if frame and size and size != frame and value is not None:
+                    checked[name] = self.schema[name].shrink(value, frame, size)
             for name in draft.objects:
                 self._check_count(name, draft.objects)
-            if unknown := values.keys() - self._codings.keys():
+            if unknown := values.keys() - self.schema.keys():
                 name = min(map(str, unknown))
                 raise InputError(f"the schema has no such field. It has: {', '.join(self.schema)}.")
         except ShardrecError as error:
@@ -91,7 +89,7 @@ class Encoder:
     def encode(self, key: str, checked: Mapping[str, Any]) -> dict[str, Stored]:
         record = {"key": stored_key(key)}
         for name, value in checked.items():
-            record[name] = Stored() if value is None else self._codings[name].encode(value)
+            record[name] = Stored() if value is None else self.schema[name].encode(value)
             if record[name].cell.size > MAX_VALUE_BYTES:
                 raise InputError(f"the value is over the limit of {MAX_VALUE_BYTES:,} bytes.", key=key, field=name)
         return record
@@ -101,10 +99,10 @@ class Encoder:
             if self.schema[name].optional:
                 return None
             raise InputError("the value is missing.", hint="Give one, or declare the field with optional=True.")
-        return self._codings[name].check(value, frame)
+        return self.schema[name].check(value, frame)
 
     def _check_count(self, name: str, objects: Mapping[str, int | None]) -> None:
-        parent = self.schema[name].of if name in self._codings else None
+        parent = self.schema[name].of if name in self.schema else None
         if parent and objects[name] not in (None, objects[parent]):
             raise InputError(f"it has {objects[name]} rows, and {parent!r} has {objects[parent]}.")
 
@@ -115,13 +113,13 @@ class Encoder:
     def _settle_frame(self, draft: Draft) -> Size | None:
         """Turn the pictures the way up that the annotations see them, and see that the masks fit."""
         pictures = {name: draft.values[name] for name in self._rasters if draft.values.get(name) is not None}
-        image = None if draft.frame else pictures.get(self.schema.frame or "")
+        image = None if draft.frame else pictures.get(self.schema.size_field or "")
         masks = [pictures[name] for name in self._masks if name in pictures and pictures[name] is not image]
         if self.exif == "ignore" or (image and not self._apply_exif(draft, image, masks)):
             pictures = {name: replace(picture, orientation=1) for name, picture in pictures.items()}
             draft.values |= pictures
-        fitting = [name for name in pictures if name in self._masks or (image and name == self.schema.frame)]
-        first = pictures[self.schema.frame or ""] if image else pictures[fitting[0]] if fitting else None
+        fitting = [name for name in pictures if name in self._masks or (image and name == self.schema.size_field)]
+        first = pictures[self.schema.size_field or ""] if image else pictures[fitting[0]] if fitting else None
         frame = draft.frame or (first and first.size)
         for name in fitting:
             if frame and (size := pictures[name].size) != frame:

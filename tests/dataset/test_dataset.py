@@ -2,6 +2,8 @@ import pickle
 import threading
 
 import numpy as np
+import pandas
+import psutil
 import pytest
 from builders import as_file, assert_same, photo, regions, written
 from hypothesis import given
@@ -93,11 +95,33 @@ def test_views_by_booleans_keys_and_fields(ds):
     assert list(ds.select("label", "image")[0]) == ["key", "label", "image"]
 
 
-def test_split_is_disjoint_and_repeatable(ds):
-    rest, held_out = ds.split(0.3)
-    assert (len(rest), len(held_out)) == (7, 3)
-    assert sorted([*rest.keys(), *held_out.keys()]) == list(ds.keys())
-    assert ds.split(0.3)[1].keys() == held_out.keys() != ds.split(0.3, seed=1)[1].keys()
+def test_concat_refuses_to_guess_which_sample_a_shared_key_means(tmp_path):
+    a, b = (written(tmp_path / str(first), {"n": int}, [{"n": first + i} for i in range(5)]) for first in (0, 5))
+    both = shardrec.concat([a, b])
+    for where in both.keys()[7], [both.keys()[7]]:
+        with pytest.raises(UsageError, match="sample '2': several of the joined datasets"):
+            both[where]
+    assert both[5:]["2"]["n"] == both[7]["n"] == 7
+    assert shardrec.concat([a, shardrec.open(a.path)])["2"]["n"] == 2
+
+
+def test_any_collection_of_keys_positions_or_booleans_gives_a_view(ds):
+    frame = pandas.DataFrame({"key": list(ds.keys()), "position": range(10), "label": ds.column("label")})
+    odd = frame[frame.label == 1]
+    forms = odd.key, odd.key.astype("category"), odd.position, odd.index, frame.label == 1, iter(odd.key)
+    for where in *forms, dict.fromkeys(odd.key).keys(), np.array(odd.key, str):
+        assert ds[where].keys() == ["s1", "s3", "s5", "s7", "s9"]
+
+
+def test_a_closed_dataset_holds_no_file_open(ds):
+    def open_files():
+        return [file.path for file in psutil.Process().open_files() if file.path.endswith((".srec", ".index"))]
+
+    before = open_files()
+    with shardrec.open(ds.path) as again:
+        assert_same(again[2], sample(2))
+        assert len(open_files()) > len(before)
+    assert len(open_files()) <= len(before)
 
 
 def test_concat_joins_datasets_and_views(ds, tmp_path):
@@ -229,6 +253,11 @@ def test_a_bad_sample_is_refused_and_the_writer_goes_on(tmp_path, change, messag
     assert i == 1
 
 
+def test_a_keypoints_visibility_is_a_flag(tmp_path):
+    with pytest.raises(InputError, match=r"visibility is 0\.93"):
+        written(tmp_path, {"points": Keypoints(["nose"], of=None)}, [{"points": [[[1, 1, 0.93]]]}])
+
+
 def test_metadata_nested_past_the_limit_is_refused(tmp_path):
     loop = []
     loop.append(loop)
@@ -266,7 +295,7 @@ def test_annotations_stay_with_their_image_through_save_and_concat(tmp_path):
         written(tmp_path / order[0], {name: Image() for name in order} | {"boxes": Boxes()}, [values])
         for order in (["image", "thumb"], ["thumb", "image"])
     )
-    assert a.select("thumb", "image", "boxes").save(tmp_path / "saved").schema.frame == "image"
+    assert a.select("thumb", "image", "boxes").save(tmp_path / "saved").schema.size_field == "image"
     for call in lambda: shardrec.concat([a, b]), lambda: a.select("thumb", "boxes").save(tmp_path / "thumbs"):
         with pytest.raises(UsageError, match="annotations belong to"):
             call()

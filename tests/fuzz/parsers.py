@@ -31,12 +31,12 @@ with atheris.instrument_imports(include=["shardrec"], exclude=LOOPS):
     from specimens import Memory
 
     import shardrec
-    from shardrec.codecs import coding
+    from shardrec.dataset import view_of
     from shardrec.format.frames import FileId, frame_start
     from shardrec.format.manifest import MANIFEST, Manifest
     from shardrec.format.table import CELL, Cell
     from shardrec.index.shard_check import Suspect
-    from shardrec.index.shards import Blob, DatasetFile
+    from shardrec.index.values import DatasetFile, ShardValue
     from shardrec.integrity.recovery import repair
     from shardrec.integrity.verification import verify
     from shardrec.pixels.codecs import tiles
@@ -44,7 +44,7 @@ with atheris.instrument_imports(include=["shardrec"], exclude=LOOPS):
 
 SIZE = 9, 11
 MOST_PIXELS = 1 << 20  # Larger images may be valid, and only slow.
-tiles._DETAILED_TILE, tiles._FLAT_TILE, tiles.TINY, tiles._SMALL = (4, 6), (5, 8), 16, 0
+tiles._DETAILED_TILE, tiles._FLAT_TILE, tiles.TINY, shardrec.index.values.SMALL_VALUE = (4, 6), (5, 8), 16, 0
 
 
 def seed_dataset():
@@ -85,7 +85,7 @@ def use(files, mend=False):
     with may_refuse():
         dataset = shardrec.open(store)
         for name, field in dataset.schema.items():
-            cells = dataset.catalog.cells(name) if field.in_shard else np.zeros(0, CELL)
+            cells = view_of(dataset).catalog.cells(name) if field.in_shard else np.zeros(0, CELL)
             if (cells["height"].astype(float) * cells["width"] * np.maximum(cells["channels"], 1) > MOST_PIXELS).any():
                 return
         for read in (
@@ -126,7 +126,7 @@ def use_value(name, data):
     file = DatasetFile(Memory({SHARD: id.preamble + payload}), id, cell.offset + cell.size)
     for window in (None, Window.crop(3, 5, 4, 4), Window.resize(SIZE, (4, 20))):
         with may_refuse():
-            coding(DATASET.schema[name]).decode(Blob(file, cell), window)
+            DATASET.schema[name].read(ShardValue(file, cell), window)
 
 
 def targets():
@@ -136,10 +136,12 @@ def targets():
     yield lambda data: use(FILES | {SHARD: data}, mend=True), FILES[SHARD]
     yield lambda data: use({SHARD: data}, mend=True), FILES[SHARD]
     for name, dtype in LAYOUT.items():
-        yield partial(use_column, name), DATASET.catalog.parts[0][1].column(name, dtype).tobytes()
+        yield partial(use_column, name), view_of(DATASET).catalog.parts[0][1].column(name, dtype).tobytes()
     for name, field in DATASET.schema.items():
         if field.in_shard:
-            content = DATASET.catalog.cells(name)[:1].tobytes() + DATASET.catalog.blob(name, 0).read()
+            content = (
+                view_of(DATASET).catalog.cells(name)[:1].tobytes() + view_of(DATASET).catalog.value(name, 0).read()
+            )
             yield partial(use_value, name), content
 
 

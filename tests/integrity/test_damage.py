@@ -9,8 +9,8 @@ from fastcrc import crc32
 from specimens import Memory, check, check_sample, contents, expected, forge_index, forge_manifest, places, write
 
 import shardrec
+from shardrec.dataset import view_of
 from shardrec.format.table import CELL, Encoding, Stored
-from shardrec.pixels.codecs import tiles
 
 COUNT = 3
 REPAIR_STRIDE = 17
@@ -19,7 +19,7 @@ REPAIR_STRIDE = 17
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
     folder = write(tmp_path_factory.mktemp("small"), range(COUNT))
-    cells = shardrec.open(folder).catalog.cells("image")
+    cells = view_of(shardrec.open(folder)).catalog.cells("image")
     assert cells["tile_width"][0] < cells["width"][0] and cells["encoding"][1] == Encoding.JPEG
     return contents(folder), places(folder)
 
@@ -54,7 +54,9 @@ def cut(data, offset):
 @pytest.mark.parametrize("suffix", [".json", ".index", ".srec"])
 @pytest.mark.parametrize("harm", [changed_bit, cut])
 def test_harm_at_every_byte(small, suffix, harm, monkeypatch):
-    monkeypatch.setattr(tiles, "_SMALL", 0)  # Read tiles by their table, as is done for large images.
+    monkeypatch.setattr(
+        "shardrec.index.values.SMALL_VALUE", 0
+    )  # Read tiles by their table, as is done for large images.
     files, where = small
     assert read_every_way(Memory(files)) == list(range(COUNT))
     (name,) = (name for name in files if name.endswith(suffix))
@@ -100,7 +102,7 @@ def with_column(name, length, data):
 def test_cell_with_a_huge_claim_and_valid_checksums_is_refused(tmp_path, claim, row):
     if row and claim.keys() == {"tile_height", "tile_width"}:
         claim = {"encoding": Encoding.RAW_TILES, **claim}
-    cells = np.array(shardrec.open(write(tmp_path, range(2))).catalog.cells("image"), CELL)
+    cells = np.array(view_of(shardrec.open(write(tmp_path, range(2)))).catalog.cells("image"), CELL)
     for name, value in claim.items():
         cells[name][row] = value
     forge_index(tmp_path, with_column("image/cells", 2, zstandard.compress(cells.tobytes())))

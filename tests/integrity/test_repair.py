@@ -10,6 +10,7 @@ from specimens import ADDED, SCHEMA, Memory, check, contents, flip, hurt, index_
 
 import shardrec
 from shardrec.cli import cli
+from shardrec.dataset import view_of
 from shardrec.storage import open_store
 from shardrec.writer import shard as shard_writer
 from shardrec.writer.commit import Commit
@@ -147,7 +148,7 @@ def test_scanning_finds_the_blocks_after_a_damaged_header(blocks):
 def test_damaged_index_still_names_the_lost(blocks):
     folder, shard, where = blocks
     flip(shard, where["k2", "image"][1] - 1)
-    flip(index_of(folder), shardrec.open(folder).catalog.parts[0][1].directory.columns["mask/cells"][1])
+    flip(index_of(folder), view_of(shardrec.open(folder)).catalog.parts[0][1].directory.columns["mask/cells"][1])
     assert [lost.key for lost in shardrec.repair(folder).lost] == ["k2", "k3"]
     check(folder, [0, 1, 4, 5])
 

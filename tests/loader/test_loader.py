@@ -108,7 +108,7 @@ def test_batches_are_the_same_for_any_thread_count(ds, options, threads, seed):
     options |= {"rank": 0, "seed": seed, "transform": AUGMENT}
     with pytest.MonkeyPatch.context() as patch:
         alone = list(Loader(ds, threads=1, **options))
-        patch.setattr("shardrec.dataset.reader._TASK_VALUES", 1)  # So that threads share each batch.
+        patch.setattr("shardrec.dataset.tasks._PIECE_BYTES", 1)  # So that threads share each batch.
         for expected, got in zip(alone, Loader(ds, threads=threads, **options), strict=True):
             assert_same(got, expected)
 
@@ -172,7 +172,7 @@ def test_damage_raises_with_its_place_or_becomes_counted_filler(tmp_path, tiny):
         ({"transform": [lambda sample: sample]}, "map="),
         ({"fill": {"mask": 300}}, "cannot hold"),
         ({"rank": 2, "world_size": 2}, "rank 2"),
-        ({"full_size": ["labels"]}, "cannot stay at full size"),
+        ({"full_size": ["labels"], "transform": RandomFlip()}, "cannot stay at full size"),
     ],
 )
 def test_what_would_go_wrong_later_is_refused_at_once(ds, options, cause):
@@ -232,10 +232,11 @@ def test_lists_from_map_get_their_fields_type_and_must_stay_in_step(ds):
         Loader(ds, 4, map=lambda sample, rng: sample | {"boxes": sample["boxes"][:1]}).load(0, 0)
 
 
-def test_a_mask_is_never_padded_with_a_class_even_by_rounding(tmp_path):
+def test_rounding_in_one_scale_does_not_reach_the_next(tmp_path):
     ds = written(tmp_path, {"mask": Mask()}, [{"mask": np.ones((48, 64), np.uint8)}] * 64)
-    with pytest.raises(UsageError, match="fill="):
-        list(Loader(ds, 16, transform=[RandomScale(0.5, 2), ResizeShortest(48), RandomCrop(48, 64)]))
+    for options in {"pad_to": (48, 64)}, {}:
+        loader = Loader(ds, 16, transform=[RandomScale(0.5, 2), ResizeShortest(48)], **options)
+        assert {batch["mask"].shape for batch in loader} == {(16, 48, 64)}
 
 
 def test_an_image_is_padded_with_a_colour(ds):

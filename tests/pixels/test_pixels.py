@@ -14,6 +14,7 @@ import shardrec
 from shardrec import Boxes, Image, InputError, InstanceMasks, Mask
 from shardrec.format.packing import crc
 from shardrec.format.table import Encoding, Stored
+from shardrec.pixels import outlines
 from shardrec.storage import LocalStore
 
 SIDES = st.sampled_from([1, 2, 63, 64, 65, 127, 128, 129, 255, 256, 257, 300])
@@ -204,6 +205,7 @@ def test_object_masks_equal_pycocotools(tmp_path_factory, seed):
         ({"size": [9, 8], "counts": [72]}, "image's size"),
         ([[0, 0, 5, 5]], "three points"),
         ([[0, 0, 5, 5, 1e9, 0]], "far outside"),
+        ([[0, 0, 1000, 5] * 100_000], "perimeter is 200,000,000 pixels, over the limit"),
     ],
 )
 def test_broken_outlines_are_refused(tmp_path, outline, cause):
@@ -256,3 +258,43 @@ def test_a_tile_table_out_of_order_is_refused_in_a_value_that_is_read_whole(tmp_
         writer.write_stored("a", {"image": Stored.of(tiles + table, Encoding.RAW_TILES, **shape)})
     with pytest.raises(shardrec.DamageError, match="out of order"):
         shardrec.open(tmp_path)[0]
+
+
+@given(seed=st.integers(0, 10**6))
+def test_a_long_polygon_is_drawn_in_pieces_as_pycocotools_draws_it_whole(seed):
+    rng = np.random.default_rng(seed)
+    rings = [rng.uniform(-10, 80, 2 * rng.integers(3, 40)).tolist() for _ in range(2)]
+    drawn = np.empty((50, 60), np.uint8)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(outlines, "_LONGEST_DRAWN_AT_ONCE", 100)
+        outlines.paint(rings, drawn)
+    assert np.array_equal(drawn, coco.decode(coco.merge(coco.frPyObjects(rings, 50, 60))))
+
+
+def paletted(indices, palette):
+    image = PIL.fromarray(np.uint8(indices))
+    image.putpalette(np.uint8(palette).tobytes())
+    return as_file(image)
+
+
+@pytest.mark.parametrize("codec", ["auto", "keep"])
+def test_a_palette_with_the_tables_colours_goes_by_colour(tmp_path, codec):
+    black, red, blue, other = (0, 0, 0), (200, 0, 0), (0, 0, 200), (9, 99, 9)
+    schema = {"mask": Mask(["a", "b", "c"], colors=[black, red, blue], ignore=3, codec=codec)}
+    palettes = [black, red, blue, other], [blue, black, red, other], [other, (1, 2, 3), black, other]
+    ds = written(tmp_path / "ds", schema, [{"mask": paletted([[0, 1, 2, 3]], palette)} for palette in palettes])
+    assert [sample["mask"].tolist() for sample in ds] == [[[0, 1, 2, 3]], [[2, 0, 1, 3]], [[0, 1, 2, 3]]]
+    with pytest.raises(InputError, match=r"colour \(9, 99, 9\) is not in the class table"):
+        written(tmp_path / "stray", schema, [{"mask": paletted([[0, 1, 2]], [blue, red, other])}])
+
+
+def test_a_stored_file_that_a_library_fails_on_is_not_damage(tmp_path, monkeypatch):
+    ds = written(tmp_path, {"image": Image()}, [{"image": as_file(photo(20, 30), "WEBP")}])
+
+    def fail(*arguments, **options):
+        raise InputError("the WEBP file is corrupt.")
+
+    monkeypatch.setattr(shardrec.imagefiles, "decode", fail)
+    for read in lambda: ds[0], lambda: list(shardrec.Loader(ds, on_damage="fill")):
+        with pytest.raises(shardrec.DecodeError, match="sample '0', field 'image': this machine cannot decode"):
+            read()

@@ -7,12 +7,11 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 # A module may import only what is in its own layer or an earlier one.
 LAYERS = [
-    "errors limits buffers cpus threads draws units",
+    "errors limits buffers cpus threads draws",
     "format imagefiles",
-    "pixels fields",
-    *["codecs", "storage", "index", "writer", "dataset", "transforms", "loader", "tf torch"],
+    *["pixels", "fields", "storage", "index", "writer", "dataset", "transforms", "loader", "tf torch"],
     "conversion exports integrity viewing",
-    "cli __init__ __main__",
+    "cli opening __init__ __main__",
 ]
 LAYER = {name: number for number, names in enumerate(LAYERS) for name in names.split()}
 

@@ -10,6 +10,7 @@ import PIL.Image
 from fastcrc import crc32
 
 import shardrec
+from shardrec.dataset import view_of
 from shardrec.format.frames import FileId, frame_start, read_frame
 from shardrec.storage import Store
 
@@ -73,7 +74,11 @@ def places(path):
     """Where each value lies: {(key, field): (file, start, stop)}."""
     dataset = shardrec.open(path)
     names = [name for name, field in dataset.schema.items() if field.in_shard]
-    blobs = {(key, name): dataset.catalog.blob(name, row) for row, key in enumerate(dataset.keys()) for name in names}
+    blobs = {
+        (key, name): view_of(dataset).catalog.value(name, row)
+        for row, key in enumerate(dataset.keys())
+        for name in names
+    }
     return {at: (b.shard.name, b.cell.offset, b.cell.offset + b.cell.size) for at, b in blobs.items() if b}
 
 
@@ -94,7 +99,7 @@ def contents(folder):
 
 
 def index_of(folder, part=0):
-    return folder / f"{shardrec.open(folder).catalog.parts[part][1].part.commit}.index"
+    return folder / f"{view_of(shardrec.open(folder)).catalog.parts[part][1].part.commit}.index"
 
 
 def forge_index(folder, change):

@@ -1,5 +1,7 @@
 """Fused geometry against the same steps done one by one with Pillow and NumPy."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 from builders import as_file, by_pillow, photo, regions, written
@@ -7,7 +9,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image as PIL
 
-from shardrec import Array, Boxes, Image, InstanceMasks, Keypoints, Labels, Loader, Mask, UsageError
+from shardrec import (
+    Areas,
+    Array,
+    Boxes,
+    Image,
+    InputError,
+    InstanceMasks,
+    Json,
+    Keypoints,
+    Labels,
+    Loader,
+    Mask,
+    UsageError,
+)
 from shardrec.transforms import (
     CenterCrop,
     RandomCrop,
@@ -19,6 +34,7 @@ from shardrec.transforms import (
     boxes_to_source,
     mask_to_source,
 )
+from shardrec.transforms.base import Patches, Transform
 
 SCHEMA = {
     "image": Image(),
@@ -222,3 +238,75 @@ def test_a_second_image_of_another_size_is_refused_unless_left_alone(tmp_path):
     with pytest.raises(UsageError, match=r"field 'small'(?s:.*)full_size"):
         Loader(ds, transform=RandomCrop(20, 20))
     assert Loader(ds, transform=RandomCrop(20, 20), full_size=["small"]).load(0, 0)["small"].shape == (1, 9, 9, 3)
+
+
+def test_areas_and_attributes_follow_their_objects(tmp_path):
+    schema = {"image": Image(), "boxes": Boxes(), "area": Areas(), "notes": Json(of="boxes")}
+    boxes = [[0, 0, 10, 10], [20, 20, 40, 30], [40, 40, 50, 50]]
+    sample = {"image": photo(90, 90), "boxes": boxes, "area": [70, 100, 60], "notes": [{"n": 0}, {"n": 1}, None]}
+    ds = written(tmp_path, schema, [sample])
+    assert (ds[0]["area"].tolist(), ds[0]["notes"]) == (sample["area"], sample["notes"])
+    # The crop leaves none of the first box and half of the second, and the resize makes areas six times as large.
+    batch = Loader(ds, 2, tail="pad", transform=[CenterCrop(60, 30), Resize(120, 90)]).load(0, 0)
+    assert (batch["area"][0].tolist(), batch["notes"]) == ([300, 360], [[{"n": 1}, None], []])
+    with pytest.raises(InputError, match="it has 1 rows, and 'boxes' has 3"):
+        written(tmp_path / "short", schema, [sample | {"notes": [1]}])
+
+
+@pytest.mark.parametrize("flip", [0, 1])
+def test_predictions_map_back_in_any_layout_and_at_any_stride(tmp_path, flip):
+    truth = np.random.default_rng(0).integers(0, 9, (6, 10), np.uint8).repeat(4, axis=0).repeat(4, axis=1)
+    ds = written(tmp_path, {"mask": Mask(ignore=255)}, [{"mask": truth}])
+    batch = Loader(ds, transform=[Resize(48, 80), RandomFlip(flip)], pad_multiple=32).load(0, 0)
+    seen, where = batch["mask"][0], (batch["source_mapping"][0], batch["source_size"][0])
+    assert np.array_equal(mask_to_source(np.stack([seen] * 3), *where), [truth] * 3)
+    assert np.array_equal(mask_to_source(np.dstack([seen] * 3), *where), np.dstack([truth] * 3))
+    assert np.array_equal(mask_to_source(seen[::8, ::8], *where, size=seen.shape), truth)
+    assert np.array_equal(mask_to_source(np.stack([seen[::8, ::8]] * 30), *where, size=seen.shape), [truth] * 30)
+    with pytest.raises(UsageError, match="size="):
+        mask_to_source(seen[::8, ::8], *where)
+
+
+@dataclass(frozen=True)
+class BesideTheNext(Transform):
+    """Each output shows its own sample on the left, and the next one of the dataset on the right."""
+
+    def apply(self, geometry, draws):
+        return geometry.crop(geometry.size * 0, geometry.size * (1, 2))
+
+    def arrange(self, patches, draws, view):
+        twice = np.arange(len(patches.positions)).repeat(2)
+        is_right = np.arange(len(twice)) % 2
+        single = patches.geometry.take(twice)
+        geometry = single.crop(-single.size * (0, 1) * is_right[:, None], single.size * (1, 2))
+        positions = (patches.positions[twice] + is_right) % len(view)
+        return Patches(geometry, positions, patches.outputs[twice], patches.owners[twice])
+
+
+@dataclass(frozen=True)
+class BothWays(Transform):
+    """Each sample gives two outputs: itself, and its mirror image."""
+
+    def apply(self, geometry, draws):
+        return geometry
+
+    def arrange(self, patches, draws, view):
+        twice = np.arange(len(patches.positions)).repeat(2)
+        geometry = patches.geometry.take(twice).flip(np.arange(len(twice))[:, None] % 2 * (0, 1) > 0)
+        return Patches(geometry, patches.positions[twice], np.arange(len(twice)), patches.owners[twice])
+
+
+@pytest.mark.parametrize("options", [{}, {"collate": "list"}, {"map": lambda sample, rng: sample}])
+def test_a_transform_can_join_samples_or_repeat_them(tmp_path, options):
+    scenes = [by_hand(scene(20, 30, seed), []) for seed in range(3)]
+    ds = written(tmp_path, SCHEMA, scenes)
+    joined = Loader(ds, 3, transform=BesideTheNext(), **options).load(0, 0)
+    for place, (left, right) in enumerate(zip(scenes, [*scenes[1:], scenes[0]])):
+        for name in "image", "mask":
+            assert np.array_equal(joined[name][place], np.hstack([left[name], right[name]]))
+        boxes = np.vstack([left["boxes"], np.add(right["boxes"], (30, 0, 30, 0))])
+        np.testing.assert_allclose(joined["boxes"][place][: len(boxes)], boxes, atol=1e-4)
+        assert np.array_equal(joined["masks"][place][len(left["boxes"]) : len(boxes), :, 30:], right["masks"])
+    repeated = Loader(ds, 2, transform=BothWays(), **options).load(0, 0)
+    assert repeated["key"] == ["0", "0", "1", "1"]
+    assert np.array_equal(repeated["image"][2:], [scenes[1]["image"], scenes[1]["image"][:, ::-1]])

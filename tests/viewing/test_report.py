@@ -13,6 +13,7 @@ from click.testing import CliRunner
 
 import shardrec
 from shardrec.cli import cli
+from shardrec.dataset import view_of
 from shardrec.viewing import charts, findings, pages, report
 
 HOSTILE = "</div><script>alert(1)</script>\"'&amp;\x1b[2J"
@@ -87,7 +88,7 @@ def test_images_that_only_share_a_checksum_are_not_called_identical(tmp_path):
     twin = np.frombuffer((0x105EC76F1).to_bytes(9, "little"), np.uint8).reshape(3, 3, 1)
     images = {"a": {"image": np.zeros_like(twin)}, "b": {"image": twin}}
     ds = write(tmp_path, images, {"image": shardrec.Image(codec="raw")})
-    assert len(set(ds.catalog.cells("image")["crc"])) == 1
+    assert len(set(view_of(ds).catalog.cells("image")["crc"])) == 1
     assert found(report(ds)) == {}
 
 

@@ -11,7 +11,7 @@ import pytest
 from specimens import ADDED, SCHEMA, check, check_sample, contents, expected, hurt, write, write_history
 
 import shardrec
-from shardrec.codecs.raster import RasterCoding
+from shardrec.fields import Raster
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and POSIX limits")
 
@@ -142,7 +142,7 @@ def test_optional_added_field_may_skip_samples_and_must_fit_the_image(folder):
 def test_save_copies_a_view_without_decoding(tmp_path, monkeypatch):
     dataset = shardrec.open(write_history(tmp_path / "all"))
     with monkeypatch.context() as patch:
-        patch.delattr(RasterCoding, "decode")
+        patch.delattr(Raster, "draw")
         dataset[[10, 3, 6]].select("image", "boxes", "score").save(tmp_path / "some")
     check(tmp_path / "some", [10, 3, 6], ["image", "boxes", "score"])
 
@@ -165,7 +165,7 @@ resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48))
 with shardrec.Writer(sys.argv[1], {"text": str}, shard_bytes=1) as writer:
     writer.write_many({"text": str(number)} for number in range(150))
 dataset = shardrec.open(sys.argv[1])
-assert dataset.catalog.parts[0][1].part.shards == 150
+assert shardrec.dataset.view_of(dataset).shard_count == 150
 for batch in shardrec.Loader(dataset, batch_size=10, shuffle=True, threads=4):
     assert batch["text"] == batch["key"]
 assert [sample["text"] for sample in dataset] == list(map(str, range(150)))

@@ -17,6 +17,7 @@ from specimens import ADDED, Memory, check, contents, flip, hurt, write
 
 import shardrec
 from shardrec.cli import cli
+from shardrec.dataset import view_of
 from shardrec.storage import local
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
@@ -92,7 +93,7 @@ def holds(folder):
 
 def unused(folder):
     used = {"manifest.json"}
-    for _, index in shardrec.open(folder).catalog.parts:
+    for _, index in view_of(shardrec.open(folder)).catalog.parts:
         used |= {index.file.name, *(index.shard(number).name for number in range(index.part.shards))}
     return contents(folder).keys() - used
 

@@ -1,45 +1,66 @@
-"""Decoding no more of a JPEG than a window needs."""
+"""JPEG files, kept as they are. No more of one is decoded than a window needs."""
+
+from typing import ClassVar
 
 import numpy as np
 
 from shardrec import imagefiles
 from shardrec.buffers import scratch
-from shardrec.format.table import Cell
+from shardrec.errors import DamageError
+from shardrec.format.table import Cell, Encoding, Stored
+from shardrec.format.values import StoredValue
+from shardrec.pixels.codecs.files import FileCodec, never_damage
 from shardrec.pixels.codecs.jpeg_crop import cut
+from shardrec.pixels.drawing import draw
+from shardrec.pixels.picture import Picture
 from shardrec.pixels.window import Window
 
 
-def decode_whole(data: bytes, cell: Cell, window: Window, out: np.ndarray) -> bool:
-    """Decode straight into `out`, if the window is the image as it is stored."""
-    if cell.orientation != 1 or out.shape[1] != cell.width or out.shape[2] not in (3, cell.channels):
-        return False
-    if window != Window.crop(0, 0, cell.height, cell.width):
-        return False
-    imagefiles.decode_turbo(data, out.shape[2], 1, out[: cell.height])
-    return True
+class JpegCodec(FileCodec):
+    encodings: ClassVar = {Encoding.JPEG: "JPEG"}
+
+    def encode(self, picture: Picture, choice: str, ids: bool) -> Stored | None:
+        return super().encode(picture, choice, ids) if picture.turbo else None
+
+    def decode(self, value: StoredValue, window: Window, out: np.ndarray, ids: bool) -> None:
+        cell, data = value.cell, value.read()
+        if ids or out.dtype != np.uint8 or cell.channels not in (1, 3):
+            raise DamageError("the index says that this value is a JPEG, which cannot hold it.")
+        # The decoder itself turns grey into RGB.
+        channels = 3 if out.shape[2] == 3 else cell.channels
+        is_whole = cell.orientation == 1 and window == Window.crop(0, 0, cell.height, cell.width)
+        with never_damage():
+            if is_whole and out.shape[1:] == (cell.width, channels):
+                imagefiles.decode_turbo(data, channels, 1, out[: cell.height])
+            else:
+                _decode_part(data, cell, window, channels, out)
+
+    def original_is_plain(self, cell: Cell, original: bytes) -> bool:
+        with never_damage():
+            _, _, own_orientation = imagefiles.measure(original)
+        return cell.orientation == own_orientation == 1
+
+    def _encoding(self, data: bytes) -> Encoding:
+        return Encoding.JPEG
 
 
-def decode_part(data: bytes, cell: Cell, window: Window, channels: int) -> tuple[np.ndarray, tuple[int, int], int]:
-    """Pixels in scratch memory, not yet turned upright; the corner that they start at; and how reduced they are."""
-    reduce, corner = _reduction(cell, window), (0, 0)
+def _decode_part(data: bytes, cell: Cell, window: Window, channels: int, out: np.ndarray) -> None:
+    reduce, corner = reduction(cell, window), (0, 0)
     size = (cell.width, cell.height) if cell.orientation > 4 else (cell.height, cell.width)
     if cell.orientation == 1:
         # Colour is interpolated between blocks, and the filter reaches further at a reduced scale.
         margin = max(16, 4 * reduce)
         (top, bottom), (left, right) = window.y.needed(), window.x.needed()
-        region = (
-            max(top - margin, 0),
-            min(bottom + margin, size[0]),
-            max(left - margin, 0),
-            min(right + margin, size[1]),
-        )
-        data, corner, size = cut(data, size, region) or (data, corner, size)
+        rows = max(top - margin, 0), min(bottom + margin, cell.height)
+        columns = max(left - margin, 0), min(right + margin, cell.width)
+        data, corner, size = cut(data, size, (*rows, *columns)) or (data, corner, size)
     height, width = (-(-side // reduce) for side in size)
-    out = scratch("pixels", height * width * channels).reshape(height, width, channels)
-    return imagefiles.decode_turbo(data, channels, reduce, out), corner, reduce
+    pixels = scratch("pixels", height * width * channels).reshape(height, width, channels)
+    imagefiles.decode_turbo(data, channels, reduce, pixels)
+    draw(imagefiles.upright(pixels, cell.orientation), window, out, ids=False, corner=corner, reduce=reduce)
 
 
-def _reduction(cell: Cell, window: Window) -> int:
+def reduction(cell: Cell, window: Window) -> int:
     """How many times smaller a JPEG can be decoded and still have more pixels than the output."""
     step = min(abs(window.y.step), abs(window.x.step))
     reduce = 8 if step >= 8 else 4 if step >= 4 else 2 if step >= 2 else 1

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from shardrec.buffers import scratch
-from shardrec.pixels.lazy import loops
 
 _FRAMES, _HUFFMAN, _RESTARTS, _SCAN = (0xC0, 0xC1), 0xC4, 0xDD, 0xDA
 _OTHER_FRAMES = frozenset(range(0xC2, 0xD0)) - {_HUFFMAN}
@@ -55,7 +54,9 @@ def cut(data: bytes, size: tuple[int, int], region: tuple[int, int, int, int]) -
     blocks, across = np.array(header.blocks), -(-size[1] // columns)
     # Every byte may need escaping, and every block may get a longer DC code.
     out = scratch("jpeg", 2 * len(coded) + 6 * len(blocks) * (units[1] - units[0]) * (units[3] - units[2]) + 4096)
-    count = loops("codecs.jpeg_loops").copy_units(coded, header.tables, blocks, header.interval, across, units, out)
+    import shardrec.pixels.codecs.jpeg_loops as loops
+
+    count = loops.copy_units(coded, header.tables, blocks, header.interval, across, units, out)
     if count < 0:
         return None
     frame = data[: header.size_at], struct.pack(">HH", *kept), data[header.size_at + 4 : header.scan_at]

@@ -1,0 +1,171 @@
+"""Some rows and fields of a catalog, and what the index says of them. Code outside this package reads it here."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from shardrec.cpus import cores
+from shardrec.dataset.reader import Reader
+from shardrec.dataset.selection import Selection
+from shardrec.errors import DamageError, MissingFileError, NotFoundError, StorageError, UsageError, whole
+from shardrec.fields import Image, Raster, Schema
+from shardrec.format.packing import crc
+from shardrec.format.table import Ragged
+from shardrec.format.values import StoredValue
+from shardrec.index.catalog import Catalog
+from shardrec.index.files import read_manifest
+from shardrec.pixels.codecs.tiles import TINY
+from shardrec.threads import cached_property
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """What a `Dataset` shows. Arrays have one entry for each position, and only `stored` and `reader` read shards."""
+
+    catalog: Catalog
+    selection: Selection
+    schema: Schema
+    splits: int = 0  # How many calls of `split` led to it.
+
+    def __len__(self) -> int:
+        return len(self.selection)
+
+    def take(self, where: Any) -> "View":
+        """By a slice, positions or booleans."""
+        return replace(self, selection=self.selection.take(where))
+
+    def select(self, names: Iterable[str]) -> "View":
+        return replace(self, schema=self.schema.select(names))
+
+    # The whole stored dataset.
+
+    @property
+    def path(self) -> str:
+        return ", ".join(store.url for store, _ in self.catalog.sources)
+
+    @property
+    def stored_schema(self) -> Schema:
+        """With the fields that are not selected. Its `size_field` gives the samples' sizes."""
+        return self.catalog.schema
+
+    @property
+    def stored_rows(self) -> int:
+        return self.catalog.rows
+
+    @property
+    def shard_count(self) -> int:
+        return sum(index.part.shards for _, index in self.catalog.parts)
+
+    @property
+    def fingerprint(self) -> int:
+        """Differs between views that hold other samples. Saved loader states hold it, so it must not change."""
+        sources = [(manifest.dataset, manifest.rows) for _, manifest in self.catalog.sources]
+        return crc(repr(sources).encode(), self.selection.fingerprint())
+
+    def check_still_there(self) -> None:
+        """Raise if the dataset has been deleted or overwritten since it was opened."""
+        for store, opened in self.catalog.sources:
+            try:
+                is_same = read_manifest(store)[0].dataset == opened.dataset
+            except MissingFileError:
+                is_same = False
+            except DamageError:  # The manifest is hurt, which shows nothing about the shards.
+                is_same = True
+            if not is_same:
+                cause = "the dataset has been deleted or overwritten since it was opened."
+                raise StorageError(cause, file=store.url, hint="Open it again.")
+
+    # Columns of the index.
+
+    def cells(self, name: str) -> np.ndarray:
+        """Of a field that is kept in shards."""
+        return self.catalog.cells(name)[self.selection.indexer]
+
+    def items(self, name: str) -> Ragged:
+        """Of a field that keeps items in the index."""
+        return self.catalog.items(name).take(self.selection.indexer)
+
+    def counts(self, name: str) -> np.ndarray:
+        """How many items each sample has, or -1 where the value is absent."""
+        return self.catalog.items(name).counts[self.selection.indexer]
+
+    def present(self, name: str) -> np.ndarray:
+        """Whether each sample has a value."""
+        if self.stored_schema[name].in_shard:
+            return self.catalog.cells(name)["encoding"][self.selection.indexer] > 0
+        return self.counts(name) >= 0
+
+    def sizes(self) -> np.ndarray:
+        """(N, 2): the size of each sample's image or, lacking one, of its mask. Zeros if it has neither."""
+        return self.catalog.sizes(self.selection.indexer)
+
+    def shapes(self, name: str) -> np.ndarray:
+        """The shapes that reading gives an image or a mask. Zeros where it is absent."""
+        return self.reader.shapes(name, self.selection.indexer)
+
+    def channels(self, name: str) -> tuple[int, int]:
+        """The fewest and the most channels that an image field has when read."""
+        if stated := self.schema[name].dims[2]:
+            return stated, stated
+        counts = self.catalog.cells(name)["channels"][self.selection.indexer]
+        present = counts if counts.all() else counts[counts > 0]
+        return (int(present.min()), int(present.max())) if len(present) else (1, 1)
+
+    # Single samples.
+
+    def row_of(self, where: int | str) -> int:
+        """The row of a position or a key."""
+        if not isinstance(where, str):
+            return self.selection.row(whole("a position", where))
+        rows = [row for row in self.catalog.find(where) if self.selection.holds(row)]
+        if not rows:
+            raise NotFoundError("there is no sample with this key.", file=self.path, key=where)
+        if len(rows) > 1 and len(set(map(self.catalog.dataset_of, rows))) > 1:
+            hint = "Index by position, or look the key up in one of the datasets."
+            raise UsageError("several of the joined datasets have this key.", file=self.path, key=where, hint=hint)
+        return rows[0]
+
+    def stored(self, position: int, name: str) -> StoredValue | None:
+        """The bytes of a value that is kept in a shard, or None if it is absent."""
+        return self.catalog.value(name, self.selection.row(position))
+
+    # Reading.
+
+    @cached_property
+    def reader(self) -> Reader:
+        return Reader(self.catalog, self.schema)
+
+    @cached_property
+    def is_tiny(self) -> bool:
+        """Whether all the fields are single numbers or tiny images, which are read for many rows at once."""
+        for name, field in self.schema.items():
+            if not isinstance(field, Raster):
+                if field.in_shard or field.per_object:
+                    return False
+                continue
+            # The first rows settle it for most datasets.
+            for cells in self.take(slice(64)).cells(name), self.cells(name):
+                if math.prod(int(cells[side].max(initial=0)) for side in ("height", "width", "channels")) > TINY:
+                    return False
+        return True
+
+    @cached_property
+    def parallel_reads(self) -> int:
+        """How many samples are worth reading at once, whatever the cores. It is 1 where reads do not wait."""
+        return max(store.parallel_reads(0) for store, _ in self.catalog.sources)
+
+    def threads(self) -> int:
+        """How many threads reading can keep busy. Read-ahead's budget in bytes may leave some unstarted."""
+        return max(cores(), self.parallel_reads)
+
+    def check_size_field(self, name: str | None) -> None:
+        """Refuse to let annotations refer to another image than their own, unless it is just as large."""
+        own = self.stored_schema.size_field
+        annotated = any(field.spatial and not isinstance(field, Image) for field in self.schema.values())
+        if not (annotated and own and name) or name == own:
+            return
+        if not np.array_equal(self.catalog.shapes(name, self.selection.indexer, 2), self.sizes()):
+            raise UsageError(f"its annotations belong to {own!r}, and would be taken for {name!r}'s.", file=self.path)

@@ -1,0 +1,35 @@
+"""What a field or a codec may ask of a value that lies in a shard."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from shardrec.format.table import Cell
+
+
+class Span(NamedTuple):
+    """Bytes `start` up to `stop` of a value, with the CRC of the value up to each of those two places."""
+
+    start: int
+    stop: int
+    crc_before: int
+    crc_after: int
+
+
+class StoredValue(Protocol):
+    """One field of one sample. Offsets count from its first byte, and a failed checksum raises `DamageError`."""
+
+    cell: Cell
+
+    def read(self) -> bytes:
+        """All of it."""
+
+    def read_tail(self, size: int) -> bytes:
+        """The last `size` bytes, which end in the CRC (a u32) of all that comes before them."""
+
+    def read_spans(self, spans: Sequence[Span]) -> np.ndarray:
+        """These spans end to end, valid until this thread next reads spans. They must be in order."""
+
+    def expect_all(self) -> None:
+        """Say that every span will be read, in case the value is cheaper to fetch in one piece."""
