@@ -15,15 +15,17 @@ import numpy as np
 from shardrec import InputError, Mask, UsageError
 from shardrec.conversion import File, Picture, Source, located, option
 
+from .lists import is_comment, list_lines
 from .names import read_names
-from .text import filled_lines, some
+from .text import some
 
 Colour = tuple[int, ...]
 
 _DTYPES = "uint8", "uint16", "int16", "int32"
 _MOST_TRIED, _MOST_BYTES, _MOST_COLOURS = 64, 64 << 20, 1 << 16
-_COLOUR = re.compile(r"#([0-9a-fA-F]{6})\b|\b(\d{1,3})[,;\s]+(\d{1,3})[,;\s]+(\d{1,3})\b")
-_ID_AND_NAME = re.compile(r"(\d{1,9})[\s,;:=\"']+(.+)")
+_COLOUR = re.compile(r"#(?P<hex>[0-9a-fA-F]{6})\b|(?<![\w.+])(?P<rgb>\d{1,3}(?:[,;\s]+\d{1,3}){2})(?![\w.])")
+_CHANNEL = re.compile(r"\b(?:r|g|b|red|green|blue)\b")
+_ID_AND_NAME = re.compile(r"(?P<id>\d{1,9})[\s,;:=']+(?P<name>.+)")
 _PUNCTUATION = " \t,;:|\"'()[]"
 _THRESHOLD_HINT = "If the masks have only two tones, give --threshold 128."
 
@@ -175,7 +177,7 @@ class MaskRules:
         values, first = np.unique(stored.pixels[:, :, 0].ravel()[starts], return_index=True)
         examples = shown.pixels.reshape(-1, shown.pixels.shape[2])[starts[first]]
         rgb = examples[:, :3] if examples.shape[1] >= 3 else examples[:, [0, 0, 0]]
-        colours = dict(zip(values.tolist(), map(tuple, rgb.tolist())))
+        colours: dict[int, Colour] = dict(zip(values.tolist(), map(tuple, rgb.tolist())))
         if self._are_ids(colours.values()):
             return {value: colour[0] for value, colour in colours.items()}
         ids = {tuple(colour): id for id, colour in enumerate(table)}
@@ -209,22 +211,28 @@ def remapped(picture: Picture, remap: Mapping[int, int]) -> Picture:
 def read_colours(file: File) -> tuple[list[Colour], list[str] | None]:
     """The colours in a file that has one on each line, and their names if every line has one too."""
     colours: list[Colour] = []
-    names = []
-    for line, text in filled_lines(file):
+    names, channels = [], "rgb"
+    for line, text in list_lines(file):
+        text = text.replace('"', "")
         match = _COLOUR.search(text)
-        if not match and (not colours or text.startswith("#") or not text.strip(_PUNCTUATION)):
-            continue  # This is a heading, a comment or a spreadsheet's empty row.
+        is_heading = not colours and len(re.findall(r"\b\d{1,3}\b", text)) < 2
+        if not match and (is_heading or is_comment(text)):
+            named = "".join(word[0] for word in _CHANNEL.findall(text.lower().replace("bgr", "b g r")))
+            channels = named if sorted(named) == sorted("rgb") else channels
+            continue
         if not match or re.match(r"[,;\s]+\d+\b", text[match.end() :]):
             raise InputError(f"expected one colour and its name, not {text!r}.", file=file, line=line)
-        colours.append(_colour(match))
-        names.append(_COLOUR.sub("", text).strip(_PUNCTUATION))
+        colour = _colour(match)
+        colours.append(colour if match["hex"] else tuple(colour[channels.index(channel)] for channel in "rgb"))
+        before, after = text[: match.start()].strip(_PUNCTUATION), text[match.end() :].strip(_PUNCTUATION)
+        names.append(f"{before} {after}".strip() if before.isdigit() else before or after)
     if not colours:
         raise InputError("there is no colour here. Write each as R,G,B or #RRGGBB.", file=file)
     numbered = [match for name in names if (match := _ID_AND_NAME.fullmatch(name))]
     if len(numbered) == len(names):
-        if [int(match[1]) for match in numbered] != list(range(len(names))):
+        if [int(match["id"]) for match in numbered] != list(range(len(names))):
             raise InputError("the classes are numbered, but not from 0 in the order of their lines.", file=file)
-        names = [match[2] for match in numbered]
+        names = [match["name"] for match in numbered]
     return colours, names if all(names) else None
 
 
@@ -304,4 +312,4 @@ def _parse_colours(given: str | os.PathLike[str] | Iterable[str | Colour]) -> tu
 
 
 def _colour(match: re.Match[str]) -> Colour:
-    return tuple(bytes.fromhex(match[1])) if match[1] else tuple(map(int, match.group(2, 3, 4)))
+    return tuple(bytes.fromhex(match["hex"]) if match["hex"] else map(int, re.findall(r"\d+", match["rgb"])))

@@ -44,7 +44,8 @@ class Table:
             raise InputError("there is no header row.", hint="Add one, such as filename,xmin,ymin,xmax,ymax,class.")
         if header.separator == ";":  # The locales that separate with semicolons write a thousand as 1.000.
             self.decimal = self.decimal or "either"
-        start, width, rows = len(self.paths), len(header.headings), []
+        start, width = len(self.paths), len(header.headings)
+        rows: list[list[str]] = []
         for line, cells in read_rows(text, header.separator):
             if line <= header.line or cells == header.headings:  # Files that were joined repeat their header.
                 continue

@@ -116,6 +116,8 @@ def regrouped(pairing: Pairing, lists: list[File]) -> Pairing:
         for entry in read_list(file, partial(_named, by_name)):
             error = entry.error or InputError(f"no image is named {entry.name!r}.", file=file, line=entry.line)
             result.splits[_split(file, lists)].append(entry.found or Pair(None, None, error))
+    if not result.splits:
+        raise InputError("the list is empty.", file=lists[0])
     listed = {pair.image for pair in result.pairs() if pair.image}
     unlisted = [pair.image or pair.mask for pair in pairing.pairs() if pair.image not in listed]
     if names := [file.base for file in unlisted if file]:

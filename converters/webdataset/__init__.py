@@ -6,7 +6,6 @@ others are kept as bytes: nothing is unpickled.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -96,5 +95,5 @@ def _fill(split: Split, samples: list[TarSample], members: dict[str, Member]) ->
         split.items.append(item)
 
 
-def _load(to_decode: list[tuple[str, Callable[[], object]]]) -> dict[str, object]:
+def _load(to_decode: list[tuple[str, partial[object]]]) -> dict[str, object]:
     return {name: decode() for name, decode in to_decode}

@@ -195,6 +195,7 @@ def test_a_threshold_does_not_empty_masks_of_ids(convert, rows):
     [
         "# label:color_rgb:parts:actions\nvoid:0,0,0::\nred car:128,0,0::\ntree:0,128,64::\n",
         "id,name,r,g,b\n0,void,0,0,0\n1,red car,128,0,0\n2,tree,0,128,64\n",
+        '"name","b","g","r","note"\n"void","0","0","0",""\n"red car","0","0","128","new"\n"tree","64","128","0",""',
         "void #000000\nred car #800000\ntree #008040\n",
     ],
 )
@@ -205,7 +206,11 @@ def test_colour_files_as_tools_write_them(tmp_path, text):
 
 @pytest.mark.parametrize(
     ("option", "text", "message"),
-    [("colors", "1,void,0,0,0\n2,car,128,0,0", "not from 0"), ("names", "void\n\ncar", "line 2.*blank")],
+    [
+        ("colors", "void,,0,0\ncar,128,0,0", "line 1.*one colour"),
+        ("colors", "1,void,0,0,0\n2,car,128,0,0", "not from 0"),
+        ("names", "void\n\ncar", "line 2.*blank"),
+    ],
 )
 def test_a_class_table_whose_ids_are_unclear_is_refused(tmp_path, option, text, message):
     with pytest.raises(InputError, match=message):
