@@ -15,13 +15,14 @@ from shardrec import Array, Boxes, Image, InputError, Labels
 from shardrec.conversion import File, Item, Listing, Sizes, Source, Split, located
 
 from .common.images import SUFFIXES
+from .common.items import blaming
 from .common.naming import keys_of_paths
 from .common.text import filled_lines, number
 
 _LIST = re.compile(r"wider_face_(?P<split>.+)_(?:bbx_gt|filelist)\.txt")
 _ATTRIBUTES = "blur", "expression", "illumination", "invalid", "occlusion", "pose"
 _FACES = {"boxes": Boxes(), "labels": Labels(["face"])} | {name: Array("uint8", of="boxes") for name in _ATTRIBUTES}
-_Rows = list[tuple[int, str]]  # Each with its line number.
+_Lines = list[tuple[int, str]]  # Each line comes with its number.
 
 
 @dataclass(frozen=True)
@@ -68,25 +69,26 @@ def _lists(source: Source) -> dict[str, File]:
 def _split(source: Source, name: str, file: File) -> Split:
     entries, labelled = _entries(file), not file.base.endswith("_filelist.txt")
     split = Split({"image": Image(3)} | (_FACES if labelled else {}))
-    paths = [rows[0][1] for rows in entries]
-    for key, ((line, path), *rows) in zip(keys_of_paths(paths), entries):
+    paths = [lines[0][1] for lines in entries]
+    for key, ((line, path), *lines) in zip(keys_of_paths(paths), entries):
         split.items.append(item := Item(key, file=file, line=line))
-        try:
+        with blaming(item):
             if not (image := source.find(f"WIDER_{name}/images/{path}", file.folder)):
                 raise InputError(f"the image {path} is missing.")
             item.values["image"] = image
             if labelled:
-                faces = _faces(rows, file)
+                faces = _faces(lines, file)
                 item.annotate = partial(_values, faces)
                 split.oddities["negative sizes stored as 0"] += int((faces[:, 2:4] < 0).sum())
-        except InputError as error:
-            item.error = error.with_traceback(None)
     return split
 
 
-def _entries(file: File) -> list[_Rows]:
-    """Each image's path and the rows below it. Going by paths, not counts, keeps a wrong count to its own image."""
-    entries: list[_Rows] = []
+def _entries(file: File) -> list[_Lines]:
+    """For each image, the line with its path and the lines below that.
+
+    The list is divided at its paths and not by its counts, so that a wrong count spoils only its own image.
+    """
+    entries: list[_Lines] = []
     for line, text in filled_lines(file):
         if text[text.rfind(".") :].lower() in SUFFIXES:
             entries.append([(line, text)])
@@ -99,27 +101,29 @@ def _entries(file: File) -> list[_Rows]:
     return entries
 
 
-def _faces(rows: _Rows, file: File) -> np.ndarray:
-    if not rows or not rows[0][1].isdecimal():
+def _faces(lines: _Lines, file: File) -> np.ndarray:
+    if not lines or not lines[0][1].isdecimal():
         raise InputError("the number of faces must follow the image's path.")
     faces = []
-    for line, text in rows[1:]:
+    for line, text in lines[1:]:
         with located(file=file, line=line):
             faces.append(face := [number(word) for word in text.split()])
             if len(face) != 10 or not all(value.is_integer() and 0 <= value < 256 for value in face[4:]):
                 raise InputError(f"expected x, y, width, height and six attributes, not {text!r:.80}.")
-    count = number(rows[0][1])
+    count = number(lines[0][1])
     if count == 0 and faces == [[0] * 10]:
         faces = []
     if len(faces) != count:
-        raise InputError(f"the count is {count:.0f}, and {len(faces)} faces follow.", file=file, line=rows[0][0])
+        raise InputError(f"the count is {count:.0f}, and {len(faces)} faces follow.", file=file, line=lines[0][0])
     return np.array(faces).reshape(-1, 10)
 
 
 def _values(faces: np.ndarray, sizes: Sizes) -> dict[str, Any]:
     starts, sides = faces[:, :2], faces[:, 2:4]
-    # Cutting at the image's edge left a few official boxes outside it with a negative size. Later lists say 0.
-    if (backwards := ((sides < 0) & (starts > 0) & (starts < sizes.source[::-1])).any(axis=1)).any():
+    # A few official boxes lie outside their image and have a negative size, which later editions of the list give as 0.
+    inside = (starts > 0) & (starts < sizes.source[::-1])
+    backwards = (inside & (sides < 0)).any(axis=1)
+    if backwards.any():
         raise InputError(f"the box {faces[backwards][0, :4].tolist()} has a negative size.")
     boxes = np.hstack([starts, starts + np.maximum(sides, 0)])
     return {"boxes": boxes, "labels": np.zeros(len(faces), np.int64), **dict(zip(_ATTRIBUTES, faces[:, 4:].T))}

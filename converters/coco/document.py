@@ -1,8 +1,9 @@
-"""One COCO annotation file, held compactly: parsed in full, train2017's would take several gigabytes."""
+"""One COCO annotation file. Its annotations are kept packed, since train2017's would take gigabytes as dicts."""
 
 import json
 import re
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,14 +12,20 @@ import msgpack
 from shardrec import InputError, Json
 from shardrec.conversion import File, located
 
-from ..common.text import head
+from ..common.boxes import ROTATED
+from ..common.names import class_name
+from ..common.naming import path_parts
+from ..common.text import head, number
 
 Id = int | str
-_LISTS = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
+
+_COCO_LIST = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
+_LABELME_KEY = re.compile(rb'"shapes"\s*:\s*\[|"imageData"\s*:')
+_HEAD_BYTES = 1 << 16
 
 
-class _Packed(NamedTuple):
-    image: Any
+class _PackedAnnotation(NamedTuple):
+    image_id: Any
     data: bytes
 
 
@@ -27,22 +34,30 @@ class Document:
     file: File
     images: dict[Id, dict[str, Any]] = field(default_factory=dict)
     categories: dict[Id, dict[str, Any]] = field(default_factory=dict)
-    annotations: dict[Id, list[bytes]] | None = None  # By image, for `unpack`. None in a file that only lists images.
-    about: dict[str, Any] = field(default_factory=dict)  # What it says of the whole dataset.
-    keys: set[str] = field(default_factory=set)  # Those that any annotation gives a value for.
-    points: dict[Id, int] = field(default_factory=dict)  # How many keypoints the objects of a category have.
+    annotations: dict[Id, list[bytes]] = field(default_factory=dict)  # By image id. `unpack` reads each list.
+    annotated: bool = False  # False for a file that only lists images.
+    about: dict[str, Any] = field(default_factory=dict)  # What the file says about the whole dataset.
+    keys: set[str] = field(default_factory=set)  # The keys for which any annotation has a value.
+    used_categories: set[Id] = field(default_factory=set)  # The category ids that any of its objects has.
+    point_counts: dict[Id, int] = field(default_factory=dict)  # How many keypoints each category's objects have.
     oddities: Counter[str] = field(default_factory=Counter)
     outlined: int = 0  # How many objects have a segmentation.
     numbered: bool = True  # Whether every annotation has a whole number as its id.
 
 
 def is_coco(file: File) -> bool:
-    start = head(file, 1 << 16) if file.suffix == ".json" else b""
-    return not start.lstrip().startswith(b"[") and _LISTS.search(start) is not None
+    start = head(file, _HEAD_BYTES) if file.suffix == ".json" else b""
+    return not start.lstrip().startswith(b"[") and _COCO_LIST.search(start) is not None
+
+
+def refuse_labelme(file: File) -> None:
+    if _LABELME_KEY.search(head(file, _HEAD_BYTES)):
+        hint = "Make one COCO file of them first, for example with labelme2coco."
+        raise InputError("this is a labelme file, and labelme's annotations are not read.", file=file, hint=hint)
 
 
 def identifier(value: Any) -> Id:
-    """An id in the form that it is compared in: tools write one id as 7, 7.0 and "7"."""
+    """The form in which ids are compared. Tools write the same id as 7, 7.0 and "7"."""
     if type(value) is int:
         return value
     if isinstance(value, str):
@@ -52,10 +67,13 @@ def identifier(value: Any) -> Id:
     raise InputError(f"an id must be a whole number or a string, not {value!r:.40}.")
 
 
-def _with_whole_id(entry: dict[str, Any]) -> dict[str, Any]:
-    if isinstance(id := entry.get("id"), float) and id.is_integer():
-        entry["id"] = int(id)
-    return entry
+def rotation_of(annotation: dict[str, Any]) -> float:
+    """The degrees by which CVAT turns a rectangle's bbox. The bbox of a polygon or a mask already holds it whole."""
+    attributes = annotation.get("attributes")
+    if isinstance(attributes, dict) and attributes.get("rotation") and not annotation.get("segmentation"):
+        with suppress(InputError):  # A value that is no number is an attribute of the user's own.
+            return number(str(attributes["rotation"]))
+    return 0
 
 
 def unpack(annotations: list[bytes]) -> list[dict[str, Any]]:
@@ -64,28 +82,33 @@ def unpack(annotations: list[bytes]) -> list[dict[str, Any]]:
 
 def read_document(file: File) -> Document:
     document = Document(file)
-    packer = _Packer(document)
     with located(file=file):
-        top = _parse(file, packer)
+        top = _parse(document)
         if not isinstance(top, dict) or "images" not in top:
+            refuse_labelme(file)
             raise InputError("this is not a COCO annotation file: it has no `images`.")
+        for image in _list(top, "images"):
+            # LVIS gives a URL in place of a file's name.
+            if isinstance(image, dict) and not image.get("file_name"):
+                image["file_name"] = next(reversed(path_parts(str(image.get("coco_url") or ""))), None)
         document.images = _by_id(top, "images", "file_name")
         document.categories = _by_id(top, "categories", "name")
+        for category in document.categories.values():
+            category["name"] = class_name(category["name"])
         document.about = {key: top[key] for key in ("info", "licenses", "categories") if top.get(key)}
         Json().check(document.about, None)
-        if top.get("annotations") is not None:
-            grouped = defaultdict(list)
-            for entry in _list(top, "annotations"):
-                if not isinstance(entry, _Packed):
-                    raise InputError(f"an annotation has no `image_id`: {entry!r:.80}")
-                grouped[identifier(entry.image)].append(entry.data)
-            document.annotations = dict(grouped)
+        grouped = defaultdict(list)
+        for entry in _list(top, "annotations"):
+            if not isinstance(entry, _PackedAnnotation):
+                raise InputError(f"an annotation has no `image_id`: {entry!r:.80}")
+            grouped[identifier(entry.image_id)].append(entry.data)
+        document.annotations, document.annotated = dict(grouped), top.get("annotations") is not None
     return document
 
 
-def _parse(file: File, packer: "_Packer") -> Any:
+def _parse(document: Document) -> Any:
     try:
-        return json.loads(file.read(), object_hook=packer.pack)
+        return json.loads(document.file.read(), object_hook=_AnnotationPacker(document))
     except InputError:
         raise
     except json.JSONDecodeError as error:
@@ -103,48 +126,59 @@ def _list(top: dict[str, Any], key: str) -> list[Any]:
 
 
 def _by_id(top: dict[str, Any], key: str, name: str) -> dict[Id, dict[str, Any]]:
+    """The entries of the list `key`, each of which must have an id and a value for `name`."""
     found: dict[Id, dict[str, Any]] = {}
     for entry in _list(top, key):
         if not isinstance(entry, dict) or "id" not in entry or not isinstance(entry.get(name), str | int):
             raise InputError(f"each of `{key}` needs an `id` and a `{name}`, and this does not: {entry!r:.100}")
-        entry[name] = str(_with_whole_id(entry)[name])
-        if (twin := found.setdefault(identifier(entry["id"]), entry))[name] != entry[name]:
+        id, entry[name] = identifier(entry["id"]), str(entry[name])
+        if isinstance(entry["id"], float):
+            entry["id"] = id
+        if (twin := found.setdefault(id, entry))[name] != entry[name]:
             raise InputError(f"two `{key}` have the id {entry['id']!r}: {twin[name]} and {entry[name]}.")
     return found
 
 
-class _Packer:
-    """Packs each annotation as the parser finishes it, and notes what the schema and the report need."""
+class _AnnotationPacker:
+    """A JSON hook that packs each annotation as soon as it is parsed, and notes what the schema and the report need."""
 
     def __init__(self, document: Document) -> None:
         self.document, self._pack = document, msgpack.Packer().pack
 
-    def pack(self, entry: dict[str, Any]) -> Any:
-        if "segments_info" not in entry and "image_id" not in entry:
+    def __call__(self, entry: dict[str, Any]) -> Any:
+        document = self.document
+        if "category_id" in entry:
+            with suppress(InputError):  # The conversion reports a bad id with its sample.
+                document.used_categories.add(identifier(entry["category_id"]))
+        is_image = "file_name" in entry and entry.keys().isdisjoint(("bbox", "segmentation"))
+        if "segments_info" not in entry and (is_image or "image_id" not in entry):
             return entry
-        if "file_name" in entry and entry.keys().isdisjoint(("segments_info", "bbox", "segmentation")):
-            return entry
-        document, image = self.document, entry.pop("image_id", None)
+        image_id = entry.pop("image_id", None)
         if outline := entry.get("segmentation"):
             entry["segmentation"] = outline = self._rings(outline) if isinstance(outline, list) else outline
             document.outlined += bool(outline)
+        if "attributes" in entry and rotation_of(entry):
+            document.oddities[ROTATED] += 1
         if (points := entry.get("keypoints")) and isinstance(points, list):
-            document.points[identifier(entry.get("category_id"))] = len(points) // 3
+            count = len(points) if isinstance(points[0], list) else len(points) // 3
+            document.point_counts[identifier(entry.get("category_id"))] = count
         if not document.keys.issuperset(entry):
             document.keys.update(key for key, value in entry.items() if value not in (None, []))
-        if type(id := entry.get("id")) is not int:
-            if isinstance(id, str):
-                entry["id"] = identifier(id)
-            document.numbered &= type(_with_whole_id(entry).get("id")) is int
-        return _Packed(image, self._pack(entry))
+        if type(entry.get("id")) is not int:
+            with suppress(KeyError, InputError):
+                entry["id"] = identifier(entry["id"])
+            document.numbered &= type(entry.get("id")) is int
+        return _PackedAnnotation(image_id, self._pack(entry))
 
     def _rings(self, polygon: list[Any]) -> list[Any]:
+        """A polygon's rings, without those that have fewer than three points."""
         rings = polygon if isinstance(polygon[0], list) else [polygon]
-        kept = [ring for ring in rings if not isinstance(ring, list) or len(ring) >= _least(ring)]
+        kept = [ring for ring in rings if not isinstance(ring, list) or _count_points(ring) >= 3]
         if len(kept) < len(rings):
             self.document.oddities["polygon rings of under three points, dropped"] += len(rings) - len(kept)
         return kept
 
 
-def _least(ring: list[Any]) -> int:
-    return 3 if ring and isinstance(ring[0], list) else 6
+def _count_points(ring: list[Any]) -> int:
+    """A ring is a list of pairs, or a flat list of x and y in turn."""
+    return len(ring) if ring and isinstance(ring[0], list) else len(ring) // 2

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from shardrec import Image, InputError
 from shardrec.conversion import IMAGE_SUFFIXES, File, Picture
 
@@ -19,10 +21,10 @@ def is_image(file: File) -> bool:
 
 
 def image_field(images: Sequence[Any]) -> Image:
-    """The field for these files, judged from a spread of them.
+    """The field for these files, judged from some that are spread evenly among them.
 
-    Where there is RGB, all are read as RGB; otherwise each keeps its channels. The depth is the commonest, and an image
-    of another is an error later.
+    If any is RGB, all are read as RGB; otherwise each keeps its channels. The field has the commonest bit depth, and
+    the conversion reports an image of another depth as broken.
     """
     dtypes: Counter[str] = Counter()
     channels, read = None, 0
@@ -30,7 +32,15 @@ def image_field(images: Sequence[Any]) -> Image:
         with suppress(InputError):
             pixels = Picture.open(image).pixels
             dtypes[pixels.dtype.name] += 1
-            channels, read = 3 if pixels.shape[2] == 3 else channels, read + pixels.nbytes
+            channels = 3 if pixels.shape[2] == 3 else channels
+            read += pixels.nbytes
         if read > _MOST_BYTES or (channels and max(dtypes.values()) >= _ENOUGH):
             break
     return Image(channels, max(dtypes, key=dtypes.__getitem__, default="uint8"))
+
+
+def segment_ids(picture: Picture) -> np.ndarray:
+    """The ids in a COCO panoptic PNG, where each is R + 256 G + 65536 B."""
+    if picture.lossy or picture.pixels.dtype != np.uint8 or picture.pixels.shape[2] < 3:
+        raise InputError("a panoptic mask must be an 8-bit RGB PNG.", file=picture.file)
+    return picture.pixels[:, :, :3] @ np.array([1, 1 << 8, 1 << 16], np.int32)

@@ -16,15 +16,18 @@ from .text import filled_lines
 
 Found = TypeVar("Found")
 
+LIST_SUFFIXES = ".txt", ".lst", ".list"
+
 _GAP = r"[\s,;|]"
 _WORD = re.compile(r"[^\s,;|]+")
 _SUFFIX = "|".join(map(re.escape, sorted(SUFFIXES)))
 _IMAGE_PATH = re.compile(rf"""{_GAP}*+["']?(.+?(?:{_SUFFIX}))["']?(?={_GAP}|$)""", re.IGNORECASE)
+_SLASH = re.compile(r"[/\\]")
 _MOST_COLUMNS = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Entry(Generic[Found]):
+class ListEntry(Generic[Found]):
     """One line of a list, and what its name was found to mean."""
 
     line: int
@@ -51,13 +54,14 @@ def image_paths(text: str) -> list[str]:
     return paths
 
 
-def read_list(file: File, lookup: Callable[[str], Found | None]) -> list[Entry[Found]]:
+def read_list(file: File, lookup: Callable[[str], Found | None]) -> list[ListEntry[Found]]:
     """An entry for each line, with what `lookup` gives for the name that the line starts with.
 
     A name without an image's suffix has no visible end. All lines are therefore read with the same number of further
     columns: the smallest with which the most names are found. So a missing `photo 2` is not taken for `photo`.
     """
-    lines = list_lines(file)
+    # A path that is commented out would still be found by its tail. Any other comment may be a name such as #1.jpg.
+    lines = [(line, text) for line, text in list_lines(file) if not (is_comment(text) and _SLASH.search(text))]
     widest = max((len(_WORD.findall(text)) for _, text in lines if not image_paths(text)), default=1)
     readings = []
     for columns in (*range(min(widest - 1, _MOST_COLUMNS)), widest - 1):  # The last reading takes first words.
@@ -72,7 +76,7 @@ def _names(text: str, columns: int) -> list[str]:
     """The names that a line may start with, the longest first."""
     if paths := image_paths(text):
         # `a.jpg copy.jpg` may be one name. With a slash after the first path, the line's tail would find the mask.
-        one_name = paths[0] != text and not re.search(r"[/\\]", text[len(paths[0]) :])
+        one_name = paths[0] != text and not _SLASH.search(text[len(paths[0]) :])
         return [text, paths[0]] if one_name else paths[:1]
     words = list(_WORD.finditer(text))
     kept = words[: max(len(words) - columns, 1)]
@@ -80,11 +84,11 @@ def _names(text: str, columns: int) -> list[str]:
     return [name.strip('"')]
 
 
-def _entry(file: File, line: int, names: list[str], lookup: Callable[[str], Found | None]) -> Entry[Found]:
+def _entry(file: File, line: int, names: list[str], lookup: Callable[[str], Found | None]) -> ListEntry[Found]:
     for name in names:
         try:
             if found := lookup(name):
-                return Entry(line, name, found)
+                return ListEntry(line, name, found)
         except InputError as error:
-            return Entry(line, name, error=error.at(file=file, line=line).with_traceback(None))
-    return Entry(line, names[-1])
+            return ListEntry(line, name, error=error.at(file=file, line=line).with_traceback(None))
+    return ListEntry(line, names[-1])

@@ -5,9 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from shardrec.conversion import File
+from shardrec.conversion import RESERVED, File
 
-RESERVED = "key", "index", "valid", "source_mapping", "source_size"  # Samples and batches use these names.
 _SUFFIX = re.compile(r"\.(?<=[^/]\.)\w+$")
 
 
@@ -34,7 +33,7 @@ def keys_of_paths(paths: Iterable[str]) -> list[str]:
 
 
 def _without_suffixes(names: list[str]) -> list[str]:
-    """A suffix stays only where nothing else tells two names apart."""
+    """The names without their suffixes, except those that differ in nothing else."""
     stems = [_SUFFIX.sub("", name) for name in names]
     if len(set(stems)) == len(stems):
         return stems

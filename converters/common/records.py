@@ -1,8 +1,8 @@
-"""What sets of record files share: shard numbers in their names, and values named by their makers."""
+"""What TFRecord and WebDataset share: numbered sets of files, and pictures whose role only their names suggest."""
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -10,7 +10,7 @@ from shardrec import InputError, Mask, UsageError
 from shardrec.conversion import Item, option
 
 _NUMBERED = re.compile(r"(.*?)(\d{1,9})-of-(\d{1,9})(\D*)")
-_MASK = re.compile(r"mask|label|seg|annot", re.IGNORECASE)
+MASK_NAME = re.compile(r"mask|label|seg|annot", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -19,26 +19,28 @@ class PictureOptions:
     mask: tuple[str, ...] = option((), "A name that holds masks. May be repeated; the first becomes `mask`.")
     ignore: int | None = option(None, "The mask value for pixels without a label.")
 
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if isinstance(value, str) and isinstance(getattr(type(self), name), tuple):
-                object.__setattr__(self, name, (value,))
-
     def check_names(self, names: Collection[str], *more: str) -> None:
         for name in (*self.image, *self.mask, *more):
             if name not in names:
                 raise UsageError(f"the samples have no {name!r}. They have: {', '.join(names)}.")
 
-    def roles(self, pictures: Sequence[str], photographs: Collection[str]) -> tuple[list[str], list[str]]:
-        """The images and the masks among `pictures`, the main one of each first. `photographs` are known as images."""
+    def roles(
+        self, pictures: Sequence[str], photographs: Collection[str], known_masks: Collection[str] = ()
+    ) -> tuple[list[str], list[str]]:
+        """The images and the masks among `pictures`, with the main one of each first.
+
+        The options count most, then `known_masks`, then a name that suggests a mask, and then `photographs`.
+        """
         images, masks = list(self.image), list(self.mask)
         rest = sorted({*pictures} - {*images, *masks}, key=lambda name: (not name.startswith("image"), name))
         if images or len(rest) > 1:
-            masks += [name for name in rest if _MASK.search(name)]
+            masks += [name for name in rest if name in known_masks or MASK_NAME.search(name)]
         images += [name for name in rest if name in photographs and name not in masks]
         unclear = [name for name in rest if name not in images + masks]
-        if rest and not images and not unclear:  # They cannot all be masks.
+        if not images and not unclear:  # They cannot all be masks.
             unclear = rest
+        if not images and not unclear:
+            raise UsageError("every picture is named as a mask, and a sample needs an image.")
         if unclear and (images or len(unclear) > 1):
             raise InputError(
                 f"nothing says whether these are images or masks: {', '.join(unclear)}.",
@@ -47,7 +49,8 @@ class PictureOptions:
         return images + unclear, masks
 
 
-def mask_messages(schema: dict[str, object]) -> list[str]:
+def mask_messages(schema: Mapping[str, object]) -> list[str]:
+    """A line for the report about each mask that has no ignored value."""
     return [
         f"No value of {name!r} is taken to mean unlabelled. If one does, such as 255, give --ignore."
         for name, field in schema.items()
@@ -56,14 +59,14 @@ def mask_messages(schema: dict[str, object]) -> list[str]:
 
 
 def missing_shards(paths: Iterable[str]) -> dict[str, Item]:
-    """A broken item for each set named like x-00003-of-00010 that lacks some, by the path of one that is there."""
+    """A broken item for each set named like x-00003-of-00010 that lacks a file. Its key is a path of that set."""
     sets: dict[tuple[str, str, str], dict[int, str]] = defaultdict(dict)
     for path in paths:
         if match := _NUMBERED.fullmatch(path):
             sets[match[1], match[3], match[4]][int(match[2])] = path
     items = {}
     for (start, total, end), found in sets.items():
-        first = int(int(total) in found and 0 not in found)  # Some count from 1.
+        first = int(int(total) in found and 0 not in found)  # Some sets count from 1.
         if absent := list(islice((n for n in range(first, int(total) + first) if n not in found), 11)):
             listed = ", ".join(map(str, absent[:10])) + (" and more" if absent[10:] else "")
             cause = f"shard {listed} of {int(total)} is missing."

@@ -9,7 +9,7 @@ from shardrec.conversion import File
 from .naming import common_folder
 from .text import some
 
-_WORD = r"(?:train(?:ing|val|_extra|_aug)?|val(?:id(?:ation)?)?|test(?:ing)?|dev|eval)\d*"
+_WORD = r"(?:train(?:ing|val|_extra|_aug)?|val(?:id(?:ation)?)?|minival|test(?:ing)?|dev|eval)\d*"
 _SPLIT = re.compile(rf"(?:^|[\W_])({_WORD})(?=$|[\W_]|set|data|annot|image|img|mask|label)", re.IGNORECASE)
 _ONLY_SPLIT = re.compile(_WORD, re.IGNORECASE)
 
@@ -39,11 +39,14 @@ def split_of_shard(path: str) -> str:
     """The split that a record file's name mentions, or else that a folder above it is named for."""
     folder, _, base = path.lower().rpartition("/")
     named = split_in(re.sub("test[-_]?dev", "test", base)) or split_folder(folder) or "train"
-    return named.rstrip("0123456789")  # As in train03.tfrec, they number the files.
+    return named.rstrip("0123456789")  # Closing digits, as in train03.tfrec, number the files.
 
 
 def splits_of(folders: Iterable[str]) -> dict[str, str | None]:
-    """The split of each folder. One that holds all the others counts only if it has a split's name and no more."""
+    """The split that each folder's path mentions.
+
+    The part of the path that all folders share counts only where it is a split's name and nothing more.
+    """
     folders = set(folders)
     top = common_folder(folders)
     shared = split_folder(top.lower())
@@ -52,6 +55,6 @@ def splits_of(folders: Iterable[str]) -> dict[str, str | None]:
 
 
 def overlap(splits: Iterable[Iterable[str]]) -> list[str]:
-    """A message, if any of the images named in each split are in another too."""
+    """A message for the report if any image is in two splits. Each split is given as the names of its images."""
     shared = [name for name, count in Counter(name for split in splits for name in set(split)).items() if count > 1]
     return [f"Images that are in more than one split ({len(shared):,}): {some(sorted(shared), 3)}."] if shared else []

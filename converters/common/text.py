@@ -8,7 +8,7 @@ from shardrec.conversion import File
 
 
 def head(file: File, size: int) -> bytes:
-    """The start of a file, to recognise it by. Without zero bytes, UTF-16 matches too and is not passed over."""
+    """The start of a file, to recognise it by. Zero bytes are removed so that UTF-16 text is recognised too."""
     return file.read_range(0, size).replace(b"\0", b"")
 
 
@@ -18,8 +18,9 @@ def filled_lines(file: File) -> list[tuple[int, str]]:
 
 
 def number(text: str) -> float:
+    """The finite number that a text spells."""
     try:
-        if math.isfinite(value := float(text)):
+        if "_" not in text and math.isfinite(value := float(text)):
             return value
     except ValueError:
         pass
@@ -27,6 +28,6 @@ def number(text: str) -> float:
 
 
 def some(names: Iterable[object], most: int = 8) -> str:
-    """The first few, for a message."""
+    """The first few names with commas between, and a count of the rest, for a message."""
     names = list(names)
     return ", ".join(map(str, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")

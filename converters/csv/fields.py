@@ -9,9 +9,9 @@ from typing import Literal
 import numpy as np
 
 from shardrec import Array, Boxes, Field, Label, Labels, Text
-from shardrec.conversion import File, Item, Sizes
+from shardrec.conversion import RESERVED, File, Item, Sizes
 
-from ..common.naming import RESERVED, class_order
+from ..common.naming import class_order
 from .boxes import BOX_HEADING, Box, BoxColumn
 from .header import names_image, plain
 from .labels import LabelColumn

@@ -7,21 +7,20 @@ from functools import partial
 from shardrec import InputError
 from shardrec.conversion import File, LayoutError, Source
 
-from ..common.lists import image_paths, is_comment, list_lines, read_list
+from ..common.lists import LIST_SUFFIXES, image_paths, is_comment, list_lines, read_list
 from ..common.naming import path_parts
 from ..common.splits import is_split, split_in, split_of_list
 from ..common.text import some
 from .matching import Pair, Pairing
 from .roles import MASK_STEM, names_masks
 
-_LISTS = ".txt", ".lst", ".list"
 _HEAD_BYTES, _MOST_LISTS = 4096, 64
 _CHOOSE_LISTS = "Give the lists to use as SOURCE."
 
 
 def path_lists_among(files: list[File]) -> list[File]:
     """The files named after a split that list pairs, and those beside them that list images alone."""
-    named = [file for file in files if file.suffix in _LISTS and split_in(file.stem)]
+    named = [file for file in files if file.suffix in LIST_SUFFIXES and split_in(file.stem)]
     widths = {file: paths_per_line(file) for file in named[:_MOST_LISTS]}
     folders = {file.folder for file, width in widths.items() if width > 1}
     return _without_unions([file for file, width in widths.items() if width and file.folder in folders])
@@ -29,7 +28,7 @@ def path_lists_among(files: list[File]) -> list[File]:
 
 def name_lists_among(files: list[File]) -> list[File]:
     """Files such as train.txt and val.txt."""
-    lists = [file for file in files if file.suffix in _LISTS and is_split(file.stem)]
+    lists = [file for file in files if file.suffix in LIST_SUFFIXES and is_split(file.stem)]
     if len({file.stem for file in lists}) < len(lists):
         raise LayoutError(f"several lists name the splits: {some(lists)}.", hint=_CHOOSE_LISTS)
     return _without_unions(lists)

@@ -1,179 +1,122 @@
-"""Which features hold pixels, and how: as image files, as serialised tensors, or bare."""
+"""Which features hold pixels, and in what form: as image files, as serialised tensors, or bare."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardrec import Image, InputError, Mask, UsageError
-from shardrec.conversion import Picture, measure, option, sniff, tfrecord
+from shardrec import Image, InputError, UsageError
+from shardrec.conversion import Picture, option, sniff, tfrecord
 
-from ..common.images import image_field
-from ..common.records import PictureOptions
-from .survey import SHORT, Plan, Record, Rule, sizes_in, stated_shape
+from ..common.images import image_field, segment_ids
+from ..common.masks import MaskOptions, MaskRules
+from ..common.records import MASK_NAME, PictureOptions
+from .bare import SHAPE_HINT, BarePixels
+from .rules import FieldRule, FieldRules, Read, if_filled, one_string, tensor
+from .survey import LONGEST_NAME, ExampleRecord
 
-DEEPLAB = "image/segmentation/class/encoded"
+_DEEPLAB_MASK = "image/segmentation/class/encoded"
+_PANOPTIC_MASK = "panoptic_image"  # TFDS's COCO has segment ids in the three channels of this image.
 _DTYPES = "uint8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64"
-_MASK_DTYPES = {1: "uint8", 2: "uint16", 3: "uint8", 4: "int32", 8: "int64"}  # By bytes per pixel.
-_SHAPE_HINT = "Give --shape HEIGHT,WIDTH,CHANNELS, each a number or a feature's name; one may be ?."
-_TRIED, _FEWEST_VALUES = 12, 32
+_MASK_DTYPE_OF_BYTES = {1: "uint8", 2: "uint16", 3: "uint8", 4: "int32", 8: "int64"}
+_MOST_TRIED, _FEWEST_BYTES, _FEWEST_NUMBERS = 12, 32, 64
 
 
 @dataclass(frozen=True)
-class PixelOptions(PictureOptions):
+class PixelOptions(MaskOptions, PictureOptions):
     shape: tuple[str, ...] = option(
         (), "[FEATURE=]HEIGHT,WIDTH[,CHANNELS] of bare pixels. Each is a number or a feature's name; one may be ?."
     )
     dtype: tuple[str, ...] = option((), "[FEATURE=]TYPE of bare pixels, such as uint16. Floats are stored as float32.")
 
 
-@dataclass(frozen=True)
-class _Bare:
-    """Pixels without a header."""
+class DeclaredPicture(NamedTuple):
+    """What TFDS says of a feature that holds image files."""
 
-    name: str
-    shape: tuple[str, ...]  # As given, or empty to go by the record.
-    dtype: str = "uint8"
-
-    def sides(self, features: tfrecord.Features) -> list[int | None]:
-        if self.shape:
-            return [*(_side(features, side) for side in self.shape), None][:3]
-        stated = stated_shape(features, self.name)
-        if not (stated[0] and stated[1]):  # A bare mask beside an image file.
-            files = [v[0] for v in features.values() if isinstance(v, list) and v and sniff(v[0]) in ("jpeg", "png")]
-            stated[:2] = measure(files[0])[:2] if files else (None, None)
-        return stated
-
-    def depth(self, features: tfrecord.Features) -> tuple[int, int | None] | None:
-        """Bytes or numbers per pixel, if that is whole, and the channels stated."""
-        values = features[self.name]
-        size = len(values[0]) if isinstance(values, list) else len(values)
-        try:
-            height, width, channels = self.sides(features)
-        except InputError:
-            return None
-        if "?" in self.shape[:2]:
-            return None if size % ((height or 1) * (width or 1) * (channels or 1)) else (channels or 1, channels)
-        return (size // (height * width), channels) if height and width and size % (height * width) == 0 else None
-
-    def __call__(self, features: tfrecord.Features) -> np.ndarray:
-        values, (height, width, channels) = features[self.name], self.sides(features)
-        if not (self.shape or (height and width)):
-            raise InputError(f"the record gives no height and width for {self.name!r}.", hint=_SHAPE_HINT)
-        given = self.shape[2:] or "?" in self.shape
-        shape = height or -1, width or -1, channels or (-1 if height and width else 1)
-        data = _file(self.name, features) if isinstance(values, list) else None
-        size = f"{len(data):,} bytes" if data else f"{len(values):,} values"
-        try:
-            flat = np.frombuffer(data, self.dtype) if data else values
-            # A record's own channel count is its image's, and need not be its mask's.
-            return flat.reshape(shape if given else (*shape[:2], -1))
-        except ValueError:
-            sides = "x".join(str(side) if side > 0 else "?" for side in shape)
-            raise InputError(f"{self.name!r} has {size}, which do not make {sides} pixels.") from None
-
-
-def _side(features: tfrecord.Features, side: str) -> int | None:
-    if side == "?":
-        return None
-    if len(found := sizes_in([side.encode()] if side.isdecimal() else features.get(side, []))) != 1:
-        raise InputError(f"{side!r} gives no size for this record.")
-    return found[0]
-
-
-def _file(name: str, features: tfrecord.Features) -> bytes:
-    if not isinstance(features[name], list) or len(features[name]) != 1:
-        raise InputError(f"{name!r} does not hold one string of bytes.")
-    return features[name][0]
-
-
-def tensor(name: str, features: tfrecord.Features) -> np.ndarray:
-    if (array := tfrecord.tensor(_file(name, features))) is None:
-        raise InputError(f"{name!r} is not a serialised tensor, as it is in other records.")
-    return array
-
-
-def _float_file(name: str, features: tfrecord.Features) -> np.ndarray:
-    """TFDS stores the four bytes of a float as the channels of a PNG."""
-    pixels = Picture.open(_file(name, features)).pixels
-    if pixels.shape[2] * pixels.itemsize != 4:
-        raise InputError(f"{name!r} does not hold float32 pixels.")
-    return pixels.view("<f4")
-
-
-def _if_filled(name: str, read: Callable[[tfrecord.Features], Any], features: tfrecord.Features) -> Any:
-    values = features.get(name, [])
-    return read(features) if len(values) and not (isinstance(values, list) and values == [b""]) else None
-
-
-def _bare_ids(bare: _Bare, features: tfrecord.Features) -> np.ndarray:
-    ids = bare(features)
-    if ids.dtype.kind == "i" and ids.max() >= 0x3F800000:  # The bits of 1.0.
-        raise InputError("the mask's ids look like floats.", hint=f"Give --dtype {bare.name}=float{8 * ids.itemsize}.")
-    return ids
+    is_float: bool = False
+    is_mask: bool = False
+    names: list[str] | None = None
 
 
 @dataclass(frozen=True)
-class _Stored:
-    """An image file in a record, read when it is wanted."""
+class _FileInRecord:
+    """An image file that is read only when it is wanted."""
 
-    record: Record
+    record: ExampleRecord
     name: str
 
     def read(self) -> bytes:
-        return _file(self.name, self.record.features())
+        return one_string(self.name, self.record.features())
 
 
-class Pictures:
-    """Finds the images and masks. `declared` is the dtype of each feature that TFDS calls an image."""
+class PictureFinder:
+    """Finds the features that hold images and masks, and adds their rules."""
 
-    def __init__(self, plan: Plan, options: PixelOptions, declared: Mapping[str, str]) -> None:
-        self.plan, self.survey, self.options, self.declared = plan, plan.survey, options, declared
+    def __init__(self, rules: FieldRules, options: PixelOptions, declared: Mapping[str, DeclaredPicture]) -> None:
+        self.rules, self.survey, self.options, self.declared = rules, rules.survey, options, declared
+        # These two hold each option by the name of its feature, or under "" where it is for all.
         self.shapes = {name: tuple(map(str.strip, text.split(","))) for name, text in _by_feature(options.shape)}
         self.dtypes = dict(_by_feature(options.dtype))
         for shape in self.shapes.values():
             if len(shape) not in (2, 3) or shape.count("?") > 1:
-                raise UsageError(f"{','.join(shape)!r} is not a shape.", hint=_SHAPE_HINT)
-            options.check_names(self.survey.columns, *(side for side in shape if side != "?" and not side.isdecimal()))
-        if unknown := {*self.dtypes.values()} - {*_DTYPES}:
+                raise UsageError(f"{','.join(shape)!r} is not a shape.", hint=SHAPE_HINT)
+        if unknown := set(self.dtypes.values()).difference(_DTYPES):
             raise UsageError(f"dtype {min(unknown)!r} is not one of {', '.join(_DTYPES)}.")
-        named = [name for name in (*self.shapes, *self.dtypes) if name]
-        options.check_names(self.survey.columns, *named)
-        self.named = {*options.image, *options.mask, *named}
+        self.named = {*options.image, *options.mask, *self.shapes, *self.dtypes} - {""}
+        sides = [side for shape in self.shapes.values() for side in shape if side != "?" and not side.isdecimal()]
+        options.check_names(self.survey.features, *sorted(self.named), *sides)
 
-    def add(self) -> None:
-        forms = {name: form for name in self.plan.left() if (form := self._form(name))}
+    def add_all(self) -> None:
+        forms = {name: form for name in self.rules.unused() if (form := self._form(name))}
         if not forms:
             raise self._none_found()
-        photographs = {name for name, form in forms.items() if form == "jpeg"} | {*self.declared, "image/encoded"}
-        images, masks = self.options.roles(list(forms), photographs)
+        photographs = {"image/encoded", *self.declared, *(name for name in forms if forms[name] == "jpeg")}
+        known_masks = [name for name, each in self.declared.items() if each.is_mask or name == _PANOPTIC_MASK]
+        images, masks = self.options.roles(list(forms), photographs, known_masks)
         for name in images:
             field, read = self._image(name, forms[name])
-            rule = Rule(field, partial(_if_filled, name, read), self.survey.filled(name), required=len(images) == 1)
-            self.plan.add("image" if name == images[0] else name, rule, name)
+            rule = FieldRule(field, partial(if_filled, name, read), self.survey.filled(name), required=len(images) == 1)
+            self.rules.add("image" if name == images[0] else name, rule, name)
+            if name != images[0] and name not in self.options.image and field.channels != 3:
+                self.rules.messages.append(f"{name!r} is read as an image. If it holds ids, give --mask {name}.")
+        main = self._main_mask(masks)
         for name in masks:
-            dtype, read = self._mask(name, forms[name])
-            ignore = 255 if name == DEEPLAB and self.options.ignore is None else self.options.ignore
-            rule = Rule(Mask(ignore=ignore, dtype=dtype), partial(_if_filled, name, read), self.survey.filled(name))
-            is_main = name == masks[0] and (len(masks) == 1 or self.options.mask or name == DEEPLAB)
-            self.plan.add("mask" if is_main else name, rule, name)
+            self.rules.add("mask" if name == main else name, self._mask(name, forms[name], name == main), name)
 
-    def _tried(self, name: str, test: Callable[[tfrecord.Features], Any]) -> list[Any]:
-        return [test(record.features()) for record in self.survey.spread(name, _TRIED)]
+    def _main_mask(self, masks: list[str]) -> str | None:
+        """The mask that becomes `mask`, and that the options for masks apply to."""
+        if self.options.mask:
+            return masks[0]
+        if _DEEPLAB_MASK in masks:
+            return _DEEPLAB_MASK
+        if len(named := list(filter(MASK_NAME.search, masks))) == 1:
+            return named[0]
+        if replace(MaskRules.given(self.options), ignore=None) != MaskRules():
+            raise UsageError("say which feature the options for masks apply to, with --mask.")
+        return None
 
-    def _bare(self, name: str, dtype: str = "uint8") -> _Bare:
-        return _Bare(name, self.shapes.get(name) or self.shapes.get("", ()), dtype)
+    def _tried(self, name: str, read: Read) -> list[Any]:
+        """What `read` gives for a few of the records. The conversion reports those that it cannot read."""
+        results = []
+        for record in self.survey.spread(name, _MOST_TRIED):
+            with suppress(InputError):
+                results.append(read(record.features()))
+        return results
+
+    def _bare(self, name: str, dtype: str = "uint8") -> BarePixels:
+        return BarePixels(name, self.shapes.get(name) or self.shapes.get("", ()), dtype)
 
     def _form(self, name: str) -> str | None:
-        """A file format, "tensor" or "bare", by what most of a spread of records hold."""
-        column, named = self.survey.columns[name], name in self.named
-        if column.kind == "bytes":
-            likely = max(column.counts) == 1 and column.high >= (SHORT if column.is_text else _FEWEST_VALUES)
+        """The form of a feature's pixels in most of a few records: a file format, "tensor", "bare" or None."""
+        summary, named = self.survey.features[name], name in self.named
+        if summary.kind == "bytes":
+            likely = max(summary.counts) == 1 and summary.high >= (LONGEST_NAME if summary.is_text else _FEWEST_BYTES)
         else:
-            likely = column.kind is not None and max(column.counts) >= 2 * _FEWEST_VALUES and not self.declared
+            likely = summary.kind is not None and max(summary.counts) >= _FEWEST_NUMBERS and not self.declared
         if not (likely or named):
             return None
         forms = self._tried(name, partial(self._form_in, name))
@@ -192,27 +135,23 @@ class Pictures:
                 return "tensor" if name in self.named or (is_picture and array.dtype != np.float64) else None
         return "bare" if self._bare(name).depth(features) else None
 
-    def _depths(self, name: str) -> list[tuple[int, int | None]]:
-        return [depth for depth in self._tried(name, self._bare(name).depth) if depth]
-
-    def _image(self, name: str, form: str) -> tuple[Image, Callable[[tfrecord.Features], Any]]:
-        read: Callable[[tfrecord.Features], Any]
-        if self.declared.get(name) == "float32":
-            return Image(1, "float32"), partial(_float_file, name)
+    def _image(self, name: str, form: str) -> tuple[Image, Read]:
+        if self.declared.get(name, DeclaredPicture()).is_float:
+            return Image(1, "float32"), partial(_floats_in_png, name)
         if form not in ("tensor", "bare"):
-            return image_field([_Stored(record, name) for record in self.survey.spread(name, 256)]), partial(
-                _file, name
-            )
-        read = partial(tensor, name) if form == "tensor" else self._bare(name, self._image_dtype(name))
-        seen = [found for found in self._tried(name, partial(_outline, read)) if found]
-        dtype = _narrowest(seen, self.survey.columns[name].high if self.survey.columns[name].kind == "int64" else 0)
-        stored = "float32" if dtype.kind == "f" else "uint8" if dtype == np.uint8 else "uint16"
-        return Image(3 if any(channels == 3 for _, channels, _ in seen) else None, stored), read
+            files = [_FileInRecord(record, name) for record in self.survey.spread(name, 256)]
+            return image_field(files), partial(one_string, name)
+        read: Read = partial(tensor, name) if form == "tensor" else self._bare(name, self._bare_dtype(name))
+        summary, examples = self.survey.features[name], self._tried(name, read)
+        channels = 3 if any(math.prod(pixels.shape[2:]) == 3 for pixels in examples) else None
+        return Image(channels, _stored_dtype(examples, summary.high if summary.kind == "int64" else 0)), read
 
-    def _image_dtype(self, name: str) -> str:
+    def _bare_dtype(self, name: str) -> str:
+        """The type of an image's bare bytes. It is uint8 only where no other type would fit as well."""
         if given := self.dtypes.get(name) or self.dtypes.get(""):
             return given
-        depths = self._depths(name) if self.survey.columns[name].kind == "bytes" else []
+        is_bytes = self.survey.features[name].kind == "bytes"
+        depths = list(filter(None, self._tried(name, self._bare(name).depth))) if is_bytes else []
         if not depths or any(depth == channels or (depth in (1, 3) and not channels) for depth, channels in depths):
             return "uint8"
         depth, channels = depths[0]
@@ -224,49 +163,77 @@ class Pictures:
         hint = f"Give {', or '.join(choices) or '--dtype'}."
         raise InputError(f"{name!r} has {depth} bytes a pixel, and nothing says of what type.", hint=hint)
 
-    def _mask(self, name: str, form: str) -> tuple[str, Callable[[tfrecord.Features], Any]]:
-        column = self.survey.columns[name]
-        read: Callable[[tfrecord.Features], Any] = partial(tensor, name)
+    def _mask(self, name: str, form: str, is_main: bool) -> FieldRule:
+        dtype, read = self._mask_values(name, form)
+        rules = MaskRules.given(self.options) if is_main else MaskRules(ignore=self.options.ignore)
+        if rules.colors or rules.remap or rules.threshold:
+            rules, _ = rules.fitted(self._tried(name, read))
+        else:
+            names = rules.names or self.declared.get(name, DeclaredPicture()).names
+            if dtype == "uint8" and len(names or ()) > 256:
+                dtype = "uint16"
+            rules = replace(rules, names=names, dtype=rules.dtype or dtype)
+        if name == _DEEPLAB_MASK and rules.ignore is None:
+            rules = replace(rules, ignore=255)
+        read = partial(if_filled, name, partial(_with_rules, rules, read))
+        return FieldRule(rules.field(), read, self.survey.filled(name))
+
+    def _mask_values(self, name: str, form: str) -> tuple[str, Read]:
+        """The type that holds a mask's values, and how to read its file or its array."""
+        summary = self.survey.features[name]
+        if name == _PANOPTIC_MASK and name in self.declared:
+            return "int32", partial(_panoptic_ids, name)
         if form not in ("tensor", "bare"):
-            return "int32" if form == "tiff" else "uint16" if column.is_deep else "uint8", partial(_file, name)
+            file_dtype = "uint16" if summary.has_16_bit_png else "uint8"
+            return "int32" if form == "tiff" else file_dtype, partial(one_string, name)
+        read: Read = partial(tensor, name)
         if form == "bare":
-            shape = self.shapes.get(name) or self.shapes.get("", ())[:2]
-            depths = [depth[0] for depth in self._tried(name, _Bare(name, shape).depth) if depth]
-            dtype = self.dtypes.get(name) or _MASK_DTYPES.get(min(depths, default=1), "uint8")
-            read = partial(_bare_ids, _Bare(name, shape, dtype))
-        if column.kind == "int64":
-            return "uint8" if column.low >= 0 and column.high < 256 else "int32", read
-        found = {dtype.name for dtype, _, _ in filter(None, self._tried(name, partial(_outline, read)))}
+            bare = BarePixels(name, self.shapes.get(name) or self.shapes.get("", ())[:2])
+            depth = min((each.values for each in self._tried(name, bare.depth) if each), default=1)
+            read = replace(bare, dtype=self.dtypes.get(name) or _MASK_DTYPE_OF_BYTES.get(depth, "uint8")).ids
+        if summary.kind == "int64":
+            return "uint8" if summary.low >= 0 and summary.high < 256 else "int32", read
+        found = {pixels.dtype.name for pixels in self._tried(name, read)}
         return min(found) if len(found) == 1 and found <= {"uint8", "uint16", "int16"} else "int32", read
 
     def _none_found(self) -> InputError:
         features = ", ".join(
-            f"{name} (up to {column.high:,} bytes)" if column.kind == "bytes" else name
-            for name, column in sorted(self.survey.columns.items())
+            f"{name} (up to {summary.high:,} bytes)" if summary.kind == "bytes" else name
+            for name, summary in sorted(self.survey.features.items())
         )
-        return InputError(
-            f"no feature holds image files, or pixels that fit a stated height and width. There are: {features}.",
-            hint=f"{_SHAPE_HINT} Name the feature with --image.",
-        )
+        cause = f"no feature holds image files, or pixels that fit a stated height and width. There are: {features}."
+        return InputError(cause, hint=f"{SHAPE_HINT} Name the feature with --image.")
 
 
 def _by_feature(settings: Sequence[str]) -> list[tuple[str, str]]:
+    """Each [FEATURE=]VALUE as a pair."""
     return [setting.rpartition("=")[::2] for setting in settings]
 
 
-def _outline(
-    read: Callable[[tfrecord.Features], np.ndarray], features: tfrecord.Features
-) -> tuple[np.dtype, int, float] | None:
-    """The type, the channels and the largest value of a record's pixels, if they can be read."""
-    try:
-        pixels = read(features)
-    except InputError:
-        return None
-    return pixels.dtype, math.prod(pixels.shape[2:]), pixels.max(initial=0)
+def _stored_dtype(examples: list[np.ndarray], highest: int) -> str:
+    """The type in which to store an image. 8-bit pixels often travel as wide integers, and are narrowed again.
+
+    `highest` is the highest value in all the records, if that is known. A later value that does not fit is refused.
+    """
+    dtype = examples[0].dtype if examples else np.dtype("uint8")
+    if dtype.kind == "f":
+        return "float32"
+    highest = max([highest, *(pixels.max(initial=0) for pixels in examples)])
+    was_narrow = dtype.kind in "ib" and dtype.itemsize != 2 and highest < 256
+    return "uint8" if dtype == np.uint8 or was_narrow else "uint16"
 
 
-def _narrowest(seen: list[tuple[np.dtype, int, float]], highest: int) -> np.dtype:
-    """Wide integers are how 8-bit pixels often travel. A later value that does not fit is refused, never wrapped."""
-    dtype = seen[0][0] if seen else np.dtype("uint8")
-    fits = dtype.kind in "ib" and dtype.itemsize != 2 and max(highest, *(high for _, _, high in seen)) < 256
-    return np.dtype("uint8") if fits else dtype
+def _floats_in_png(name: str, features: tfrecord.Features) -> np.ndarray:
+    """TFDS stores the four bytes of each float as the channels of a PNG."""
+    pixels = Picture.open(one_string(name, features)).pixels
+    if pixels.shape[2] * pixels.itemsize != 4:
+        raise InputError(f"{name!r} does not hold float32 pixels.")
+    return pixels.view("<f4")
+
+
+def _panoptic_ids(name: str, features: tfrecord.Features) -> np.ndarray:
+    return segment_ids(Picture.open(one_string(name, features)))
+
+
+def _with_rules(rules: MaskRules, read: Read, features: tfrecord.Features) -> Picture:
+    return rules.read(read(features))

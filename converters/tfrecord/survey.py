@@ -3,34 +3,34 @@
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import lru_cache
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from shardrec import Field, InputError
+from shardrec import InputError
 from shardrec.conversion import File, tfrecord, unzipped
 
-from ..common.naming import free_name
+from .sizes import stated_shape
 
-KEYS = "key", "image/filename", "filename", "file_name", "image/source_id", "id"
-# tfrecord.Features that hold a class's number, each with the one that holds its name.
-CLASSES = {
-    "image/object/class/label": "image/object/class/text",
+KEY_FEATURES = "key", "image/filename", "filename", "file_name", "image/source_id", "id"
+OBJECT_LABEL = "image/object/class/label"
+# Each feature that holds the id of a class, and the feature that holds its name.
+TEXT_OF_LABEL = {
+    OBJECT_LABEL: "image/object/class/text",
     "image/class/label": "image/class/text",
     **{name: f"{name}_text" for name in ("label", "image/label", "class", "class_id", "target")},
 }
-SHORT = 1024  # Bytes. Longer values are no names.
-_MOST_FEATURES = 1000
+LONGEST_NAME = 1024  # A string of more bytes than this is not taken for the name of a class.
+_LONGEST_KEY, _MOST_FEATURES = 4096, 1000
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
-_SIDES = "height|h|rows|n_?rows|num_rows", "width|w|cols|columns|n_?cols|num_cols", "(?:n|num|nb)?_?channels?|depth|c|d"
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class ExampleRecord:
+    """Where one record lies."""
+
     file: File
     number: int
     offset: int
@@ -43,19 +43,21 @@ class Record:
         return tfrecord.parse(tfrecord.unframe(self.file.read_range(self.offset, self.size)))
 
 
-class Column:
-    """What all records together say of one feature."""
+class FeatureSummary:
+    """What all the records together show of one feature. A row is a record's number in the survey."""
 
     def __init__(self) -> None:
-        self.rows, self.counts = array("q"), array("q")  # The records that have it, and how many values each has.
-        self.blank = array("q")  # Those where it is one empty string.
-        self.negative = array("q")  # Those where it holds an integer below 0.
-        self.kinds: set[str] = set()  # Of "bytes", "int64" and "float32".
+        self.rows, self.counts = array("q"), array("q")  # The rows that have the feature, and how many values each has.
+        self.blank = array("q")  # The rows where it is one empty string.
+        self.negative = array("q")  # The rows where it holds an integer below 0.
+        self.kinds: set[str] = set()  # Any of "bytes", "int64" and "float32".
         self.low = self.high = 0  # The range of its integers, or of the lengths of its strings.
-        self.is_text, self.is_deep = True, False
+        self.is_text = True  # Whether all its strings are printable UTF-8.
+        self.has_16_bit_png = False
 
     @property
     def kind(self) -> str | None:
+        """The type of its values, or None if it has none or several."""
         return min(self.kinds) if len(self.kinds) == 1 else None
 
     def add(self, row: int, values: Any) -> None:
@@ -65,142 +67,100 @@ class Column:
             self.kinds.add("bytes")
             self.high = max(self.high, *map(len, values))
             self.is_text = self.is_text and all(map(_is_text, values))
-            self.is_deep |= values[0].startswith(b"\x89PNG") and values[0][24:25] == b"\x10"
+            self.has_16_bit_png |= values[0].startswith(b"\x89PNG") and values[0][24:25] == b"\x10"
             if values == [b""]:
                 self.blank.append(row)
+        elif len(values) and values.dtype == np.int64:
+            self.kinds.add("int64")
+            # Most features hold one number, for which NumPy's reductions are slow.
+            low, high = (values.item(),) * 2 if len(values) == 1 else (int(values.min()), int(values.max()))
+            self.low, self.high = min(self.low, low), max(self.high, high)
+            if low < 0:
+                self.negative.append(row)
         elif len(values):
-            self.kinds.add("int64" if values.dtype == np.int64 else "float32")
-            if values.dtype == np.int64:
-                low, high = (values.item(),) * 2 if len(values) == 1 else (int(values.min()), int(values.max()))
-                self.low, self.high = min(self.low, low), max(self.high, high)
-                if low < 0:
-                    self.negative.append(row)
+            self.kinds.add("float32")
 
 
 def _is_text(data: bytes) -> bool:
-    with suppress(UnicodeDecodeError):
-        return not _CONTROL.search(data) and data.decode() is not None
-    return False
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return not _CONTROL.search(data)
 
 
-class Survey:
+class RecordSurvey:
     def __init__(self) -> None:
-        self.records: list[Record] = []
-        self.columns: dict[str, Column] = defaultdict(Column)
-        self.declared: list[tuple[int, int] | None] = []
-        self.keys: dict[str, list[bytes]] = defaultdict(list)
-        self.classes: dict[str, set[tuple[Any, bytes | None]]] = defaultdict(set)  # The (id, name) pairs seen.
+        self.records: list[ExampleRecord] = []
+        self.splits: list[str] = []  # The split of each record.
+        self.declared: list[tuple[int, int] | None] = []  # The height and width that each record states.
+        self.features: dict[str, FeatureSummary] = defaultdict(FeatureSummary)
+        self.keys: dict[str, list[bytes]] = defaultdict(list)  # The values of each of `KEY_FEATURES`.
+        # For each feature of `TEXT_OF_LABEL`, the pairs of id and name that occur. Either may be None.
+        self.classes: dict[str, set[tuple[int | None, str | None]]] = defaultdict(set)
 
-    def read(self, file: File) -> Iterator[tuple[Record, InputError]]:
+    def read(self, file: File, split: str) -> Iterator[tuple[ExampleRecord, InputError]]:
         """Add a file's records, and yield those that cannot be read."""
         number = offset = 0
         try:
             file = file if tfrecord.is_header(file.read_range(0, tfrecord.HEADER)) else unzipped(file)
             with file.open() as stream:
                 for data in tfrecord.records(stream, file.size):
-                    record = Record(file, number, offset, len(data))
+                    record = ExampleRecord(file, number, offset, len(data))
                     number, offset = number + 1, offset + len(data)
                     try:
-                        self._add(record, tfrecord.parse(tfrecord.unframe(data)))
+                        self._add(record, split, tfrecord.parse(tfrecord.unframe(data)))
                     except InputError as error:
                         yield record, InputError(error.cause)
         except InputError as error:
-            yield Record(file, number, offset, 0), InputError(error.cause, hint="Download or copy it again.")
+            yield ExampleRecord(file, number, offset, 0), InputError(error.cause, hint="Download or copy it again.")
 
-    def _add(self, record: Record, features: tfrecord.Features) -> None:
-        if len(self.columns) + len(features.keys() - self.columns.keys()) > _MOST_FEATURES:
+    def _add(self, record: ExampleRecord, split: str, features: tfrecord.Features) -> None:
+        if len(self.features) + len(features.keys() - self.features.keys()) > _MOST_FEATURES:
             raise InputError(f"the records have more than {_MOST_FEATURES:,} different features.")
         for name, values in features.items():
-            self.columns[name].add(len(self.records), values)
-            if name in KEYS and isinstance(values, list) and len(values) == 1 and 0 < len(values[0]) <= 4 * SHORT:
+            self.features[name].add(len(self.records), values)
+            is_string = isinstance(values, list) and len(values) == 1
+            if is_string and name in KEY_FEATURES and 0 < len(values[0]) <= _LONGEST_KEY:
                 self.keys[name].append(values[0])
-        for name, text in CLASSES.items():
-            if name in features or text in features:
-                ids, texts = features.get(name, []), features.get(text, [])
-                if isinstance(ids, np.ndarray) and ids.dtype == np.int64 and 0 < len(ids) <= 16 * SHORT:
-                    named = isinstance(texts, list) and len(texts) == len(ids)
-                    self.classes[name].update(zip(ids.tolist(), texts if named else [None] * len(ids)))
-                elif isinstance(words := ids if len(ids) else texts, list):
-                    self.classes[name].update((None, word) for word in words if len(word) <= SHORT)
+        for name, text in TEXT_OF_LABEL.items():
+            # An image has one class. A longer feature of such a name holds something else, such as a mask's pixels.
+            if (name in features or text in features) and (name == OBJECT_LABEL or len(features.get(name, ())) < 2):
+                self.classes[name].update(classes_in(features, name))
         height, width, _ = stated_shape(features, "image")
         self.declared.append((height, width) if height and width else None)
         self.records.append(record)
+        self.splits.append(split)
 
     def counts(self, name: str) -> np.ndarray:
-        """How many values of a feature each record has; -1 where it is absent."""
+        """How many values of a feature each record has, or -1 where it lacks the feature."""
         counts = np.full(len(self.records), -1)
-        if name in self.columns:
-            counts[self.columns[name].rows] = self.columns[name].counts
+        if name in self.features:
+            counts[self.features[name].rows] = self.features[name].counts
         return counts
 
     def filled(self, name: str) -> np.ndarray:
-        """Which records have a value that is not empty."""
+        """Whether each record has a value of a feature that is not empty."""
         filled = self.counts(name) > 0
-        filled[self.columns[name].blank] = False
+        filled[self.features[name].blank] = False
         return filled
 
-    def spread(self, name: str, count: int) -> list[Record]:
-        """Some of the records that have a feature, from first to last."""
+    def spread(self, name: str, count: int) -> list[ExampleRecord]:
+        """Some of the records that have a value of a feature, evenly spaced from the first to the last."""
         rows = np.flatnonzero(self.filled(name))
-        return [self.records[row] for row in rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)]]
+        chosen = np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)
+        return [self.records[row] for row in rows[chosen]]
 
 
-def stated_shape(features: tfrecord.Features, name: str) -> list[int | None]:
-    """The height, width and channels that a record states for a feature, under any of the usual names."""
-    sides: list[int | None] = [None] * 3
-    for feature, axis in _size_features(tuple(features), name):
-        if len(values := sizes_in(features[feature])) in ((2, 3) if axis is None else (1,)):
-            sides[axis or 0 : (axis or 0) + len(values)] = values
-    return sides
+def classes_in(features: tfrecord.Features, name: str) -> list[tuple[int | None, str | None]]:
+    """The id and the name of each class that a record gives in a feature of `TEXT_OF_LABEL` and in its partner."""
+    ids, texts = features.get(name, []), features.get(TEXT_OF_LABEL[name], [])
+    if isinstance(ids, np.ndarray) and ids.dtype == np.int64 and len(ids):
+        named = isinstance(texts, list) and len(texts) == len(ids)
+        return list(zip(ids.tolist(), map(_class_name, texts) if named else [None] * len(ids)))
+    texts = ids if len(ids) else texts  # The label's own feature may hold names.
+    return [(None, _class_name(text)) for text in texts] if isinstance(texts, list) else []
 
 
-def sizes_in(values: Any) -> list[int]:
-    """A feature as up to three sizes, whether it holds integers, floats or digits; else nothing."""
-    if len(values) > 3:
-        return []
-    numbers = (
-        [int(v) if len(v) < 10 and v.isdigit() else 0 for v in values] if isinstance(values, list) else values.tolist()
-    )
-    return list(map(int, numbers)) if all(0 < number < 2**31 and number % 1 == 0 for number in numbers) else []
-
-
-@lru_cache(256)
-def _size_features(names: tuple[str, ...], owner: str) -> list[tuple[str, int | None]]:
-    """Each with its axis, or None for a whole shape. Those named after `owner` come last, and so prevail."""
-    own = re.escape(re.sub(r"[/_.](raw|encoded|bytes|data|pixels)$", "", owner))
-    return [
-        (name, axis)
-        for prefix in (r"((image|img|im)[/_.-]?)?", rf"({own}|{re.escape(owner)})[/_.-]?")
-        for axis, ending in [(None, "shape|size|dims?"), *enumerate(_SIDES)]
-        for name in names
-        if re.fullmatch(f"{prefix}({ending})", name, re.IGNORECASE)
-    ]
-
-
-@dataclass(frozen=True)
-class Rule:
-    """How one field is made of a record's features."""
-
-    field: Field
-    read: Callable[[tfrecord.Features], Any]
-    rows: np.ndarray  # Which records give it a value.
-    relative: bool = False  # Whether `read` gives boxes as fractions of the image.
-    required: bool = False
-
-
-@dataclass
-class Plan:
-    """The fields found so far, and the features that they account for."""
-
-    survey: Survey
-    rules: dict[str, Rule] = field(default_factory=dict)
-    used: set[str] = field(default_factory=set)
-    messages: list[str] = field(default_factory=list)
-    exported: bool = False  # Whether the fields are those of a dataset that was exported.
-
-    def add(self, name: str, rule: Rule, *features: str) -> None:
-        self.rules[free_name(re.sub("^image/(object/)?|/encoded$", "", name), self.rules)] = rule
-        self.used.update(features)
-
-    def left(self) -> list[str]:
-        return sorted(self.survey.columns.keys() - self.used)
+def _class_name(text: bytes) -> str | None:
+    return text.decode(errors="backslashreplace") if 0 < len(text) <= LONGEST_NAME else None

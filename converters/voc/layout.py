@@ -1,31 +1,33 @@
-"""Which files of a Pascal VOC source belong together, and which split they are in."""
+"""Which files of a Pascal VOC source belong together."""
 
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 from shardrec import InputError
-from shardrec.conversion import File, Source
+from shardrec.conversion import File, LayoutError, Source
 
-from ..common.images import is_image
+from ..common.images import SUFFIXES, is_image
+from ..common.lists import read_list
 from ..common.naming import path_parts
 from ..common.splits import split_folder
-from ..common.text import filled_lines
 from .annotation import is_annotation
 
 _MASKS = {"SegmentationClass": "mask", "SegmentationClassAug": "augmented", "SegmentationObject": "instances"}
 _KIT = re.compile(r"(?:^|([^/]*)/)(?:JPEGImages|Annotations|ImageSets|Segmentation(?:Class|Object)\w*)/")
-_LIST = re.compile(r"(?:^|/)ImageSets/(?:(Main|Segmentation)/)?[^/]+\.txt$")
-_KIND_FOLDER = re.compile(r"(jpeg)?images?|imgs?|annotations?|labels?|xmls?|segmentation\w+", re.IGNORECASE)
-_CLASS_ROW = re.compile(r"\S.*\s(?:-1|0|1)")
+_IMAGE_FOLDER = re.compile(r"(jpeg)?images?|imgs?", re.IGNORECASE)
+_KIND_FOLDER = re.compile(rf"{_IMAGE_FOLDER.pattern}|annotations?|labels?|xmls?|segmentation\w+", re.IGNORECASE)
 
 
 @dataclass(eq=False)
-class Sample:
+class VocSample:
+    """An image with its annotation files, or what there is of a sample whose image is missing."""
+
     stem: str
-    origin: File  # Its image, or else the file that calls for one.
+    origin: File  # The image, or else the annotation file or the list that names the missing image.
     files: dict[str, File] = field(default_factory=dict)  # By role: image, xml, mask, augmented or instances.
     line: int | None = None
     error: InputError | None = None
@@ -53,8 +55,8 @@ def _folded(stem: str) -> str:
     return unicodedata.normalize("NFC", stem).casefold()
 
 
-class Samples:
-    """A source's images, each with the annotation files of its stem; and the files that lack an image."""
+class VocSamples:
+    """All the samples of a source. An image and its annotation files have the same stem."""
 
     def __init__(self, source: Source) -> None:
         files: dict[str, dict[str, list[File]]] = defaultdict(lambda: defaultdict(list))
@@ -64,27 +66,32 @@ class Samples:
         self._by_stem = {stem: _pair(roles) for stem, roles in files.items()}
         self.all = sorted((each for group in self._by_stem.values() for each in group), key=lambda s: s.origin.name)
 
-    def listed(self, file: File) -> list[Sample]:
-        """The samples that an ImageSets file names."""
-        samples = (self._named(text, file) or Sample(text, file, line=line) for line, text in filled_lines(file))
+    def listed(self, file: File) -> list[VocSample]:
+        """The samples that a list file names, each once."""
+        entries = read_list(file, partial(self._named, near=file))
+        samples = (each.found or VocSample(each.name, file, line=each.line, error=each.error) for each in entries)
         return list(dict.fromkeys(samples))
 
-    def _named(self, text: str, file: File) -> Sample | None:
-        names = [name for path in (text, text.split()[0]) for name in path_parts(path)[-1:]]
-        for stem in (*names, *(name.rpartition(".")[0] for name in names)):
-            group = [each for each in self._by_stem.get(_folded(stem), ()) if _compatible(each.origin, file)]
-            if group:
-                folders = set(path_parts(text)[:-1])
-                return max(
-                    group,
-                    key=lambda each: (
-                        each.stem == stem,
-                        len(folders.intersection(each.origin.folder.split("/"))),
-                        len(each.files),
-                        _closeness(each.origin, file),
-                    ),
-                )
-        return None
+    def _named(self, path: str, near: File) -> VocSample | None:
+        """The sample that a stem or a path in the list `near` means."""
+        *folders, base = path_parts(path) or [""]
+        stem, _, suffix = base.rpartition(".")
+        if f".{suffix.lower()}" not in (*SUFFIXES, ".xml") or _folded(base) in self._by_stem:
+            stem = base
+
+        def score(sample: VocSample) -> tuple[object, ...]:
+            own_folders = sample.origin.folder.split("/")
+            shared = len(set(folders).intersection(own_folders))
+            among_images = any(map(_IMAGE_FOLDER.fullmatch, own_folders[-1:]))
+            by_path = sample.stem == stem, shared, len(sample.files), sample.origin.base == base
+            return by_path, kit(sample.origin) == kit(near), among_images, _closeness(sample.origin, near)
+
+        candidates = [each for each in self._by_stem.get(_folded(stem), ()) if _compatible(each.origin, near)]
+        candidates.sort(key=score, reverse=True)
+        if len(candidates) > 1 and score(candidates[0]) == score(candidates[1]):
+            cause = f"{path} could be {candidates[0].origin} or {candidates[1].origin}."
+            raise LayoutError(cause, hint="Write more of its path.")
+        return candidates[0] if candidates else None
 
 
 def _place(file: File) -> tuple[str, ...]:
@@ -93,24 +100,25 @@ def _place(file: File) -> tuple[str, ...]:
 
 
 def _compatible(a: File, b: File) -> bool:
-    """A file of one year or split never stands in for a missing one of another."""
+    """Whether two files can belong to one sample: they must not be of different years or splits."""
     years = [name if name.upper().startswith("VOC") else None for name in (kit(a), kit(b))]
     pairs = years, (split_folder(a.folder), split_folder(b.folder))
     return all(ours == theirs or not (ours and theirs) for ours, theirs in pairs)
 
 
 def _closeness(a: File, b: File) -> tuple[bool, bool, bool, int]:
+    """A score that is higher the more likely the image `a` is to belong with the file `b`."""
     shared = set(a.folder.split("/")) & set(b.folder.split("/"))
     return a.stem == b.stem, a.folder == b.folder, kit(a) == kit(b), len(shared) + ("JPEGImages" in a.folder.split("/"))
 
 
-def _pair(roles: dict[str, list[File]]) -> list[Sample]:
+def _pair(roles: dict[str, list[File]]) -> list[VocSample]:
     """Give each annotation file of one stem to the closest image, the closest pairs first."""
-    samples = {image: Sample(image.stem, image, {"image": image}) for image in roles.pop("image", ())}
+    samples = {image: VocSample(image.stem, image, {"image": image}) for image in roles.pop("image", ())}
     beside = defaultdict(list)
     for image in samples:
         beside[_place(image)].append(image)
-    orphans: dict[str, Sample] = {}
+    orphans: dict[str, VocSample] = {}
     for role, files in roles.items():
         choices = [(file, _closest(file, beside.get(_place(file)) or samples)) for file in files]
         choices.sort(key=lambda choice: _closeness(choice[1][0], choice[0]) if choice[1] else (), reverse=True)
@@ -119,26 +127,14 @@ def _pair(roles: dict[str, list[File]]) -> list[Sample]:
                 sample.files[role] = file
                 if len(images) > 1:
                     cause = f"it could describe {images[0]} or {images[1]}."
-                    sample.error = InputError(cause, file=file, hint="Leave one of them out of the source.")
+                    sample.error = LayoutError(cause, file=file, hint="Leave one of them out of the source.")
             elif role != "xml" or is_annotation(file):
-                orphans.setdefault(kit(file) or file.folder, Sample(file.stem, file)).files.setdefault(role, file)
+                orphans.setdefault(kit(file) or file.folder, VocSample(file.stem, file)).files.setdefault(role, file)
     return [*samples.values(), *orphans.values()]
 
 
 def _closest(file: File, images: Iterable[File]) -> list[File]:
+    """The images that have the best score for a file. There are several only if they tie."""
     scores = {image: _closeness(image, file) for image in images if _compatible(image, file)}
     best = max(scores.values(), default=None)
     return [image for image, score in scores.items() if score == best]
-
-
-def image_sets(source: Source) -> dict[tuple[str, str], dict[str, File]]:
-    """The lists of splits, by kit and task. Those of one class, with a verdict after each name, are no splits."""
-    sets: dict[tuple[str, str], dict[str, File]] = defaultdict(dict)
-    for file in sorted(source.files, key=lambda file: file.name):
-        if match := _LIST.search(file.name):
-            rows = [row for _, row in filled_lines(file)]
-            if not (rows and "_" in file.stem and all(map(_CLASS_ROW.fullmatch, rows))):
-                twin = sets[kit(file), (match[1] or "Main").lower()].setdefault(file.stem, file)
-                if twin.text().split() != file.text().split():
-                    raise InputError(f"{twin} is another list of this split.", file=file, hint="Give only one of them.")
-    return sets

@@ -10,6 +10,8 @@ import yaml
 from shardrec import InputError, Keypoints, Labels
 from shardrec.conversion import File, located
 
+from ..common.keypoints import flip_pairs
+from ..common.names import class_name
 from ..common.text import head
 
 _MOST_BYTES = 1 << 20
@@ -20,12 +22,14 @@ _SPLITS = "train", "val", "valid", "validation", "minival", "test"
 
 @dataclass(frozen=True)
 class Description:
+    """A dataset's classes, and where the images of its splits are said to be."""
+
     file: File
-    root: str
-    splits: Mapping[str, Sequence[str | File]]  # The paths of the folders and list files of each, or its images.
+    splits: Mapping[str, Sequence[str | File]]  # For each split, the paths of folders and lists, or files themselves.
     labels: Labels
-    keypoints: Keypoints | None
-    point_size: int  # 2, or 3 with visibility.
+    root: str = ""  # The folder that the paths start from.
+    keypoints: Keypoints | None = None
+    point_size: int = 0  # How many numbers each keypoint has: 2, or 3 with visibility.
 
 
 def is_description(file: File) -> bool:
@@ -42,7 +46,7 @@ def read_description(file: File) -> Description:
         if not splits:
             raise InputError("it names no train, val or test images.")
         root = "/".join(_texts(settings.get("path", []), "path"))
-        return Description(file, root, splits, _labels(settings), *_keypoints(settings))
+        return Description(file, splits, _labels(settings), root, *_keypoints(settings))
 
 
 def _parse(file: File) -> dict[str, Any]:
@@ -62,7 +66,7 @@ def _parse(file: File) -> dict[str, Any]:
 
 
 def _texts(value: Any, key: str) -> list[str]:
-    """Aliases can make a small file stand for a huge value, so nothing looks inside one before this check."""
+    """A setting as a list of strings. Every value passes through here, since aliases can make a small file huge."""
     texts = value if isinstance(value, list) else [value]
     if not all(isinstance(text, str) for text in texts):
         raise InputError(f"`{key}` must be plain text or a flat list.")
@@ -73,9 +77,9 @@ def _texts(value: Any, key: str) -> list[str]:
 
 def _counts(value: Any, key: str) -> list[int]:
     texts = _texts(value, key)
-    if not all(re.fullmatch(r"\d{1,9}", text) and int(text) <= _MOST_CLASSES for text in texts):
+    if not all(re.fullmatch(r"\d{1,9}(\.0*)?", text) and float(text) <= _MOST_CLASSES for text in texts):
         raise InputError(f"`{key}` needs whole numbers from 0 to {_MOST_CLASSES:,}.")
-    return list(map(int, texts))
+    return [int(float(text)) for text in texts]
 
 
 def _labels(settings: dict[str, Any]) -> Labels:
@@ -83,11 +87,13 @@ def _labels(settings: dict[str, Any]) -> Labels:
     names = settings.get("names") or [str(id) for id in range(max(count, default=0))]
     if not names or isinstance(names, str):
         raise InputError("`names` must list the classes, such as [cat, dog].")
-    ids = _counts(list(names), "names") if isinstance(names, dict) else range(len(names))
-    table = dict(sorted(zip(ids, _texts(list(names.values()) if isinstance(names, dict) else names, "names"))))
+    if isinstance(names, dict):
+        table = dict(sorted(zip(_counts(list(names), "names"), _texts(list(names.values()), "names"))))
+    else:
+        table = dict(enumerate(_texts(names, "names")))
     if count not in ([], [len(table)]):
         raise InputError(f"`nc` is {count[0]}, and `names` has {len(table)}.")
-    return Labels(list(table.values()), ids=list(table))
+    return Labels(list(map(class_name, table.values())), ids=list(table))
 
 
 def _keypoints(settings: dict[str, Any]) -> tuple[Keypoints | None, int]:
@@ -100,7 +106,15 @@ def _keypoints(settings: dict[str, Any]) -> tuple[Keypoints | None, int]:
     mirrored = _counts(settings.get("flip_idx", []), "flip_idx") or points
     if sorted(mirrored) != points or [mirrored[i] for i in mirrored] != points:
         raise InputError(f"`flip_idx` must swap pairs of the {shape[0]} points.")
-    names = settings.get("kpt_names", [])
-    names = _texts(next(iter(names.values())) if isinstance(names, dict) and len(names) == 1 else [], "kpt_names")
-    pairs = [(a, b) for a, b in enumerate(mirrored) if a < b]
-    return Keypoints(names if len(names) == len(points) else list(map(str, points)), pairs), shape[1]
+    names = _point_names(settings.get("kpt_names", []))
+    if len(names) != len(points):
+        names = list(map(str, points))
+    pairs = [(point, partner) for point, partner in enumerate(mirrored) if point < partner]
+    return Keypoints(names, pairs or flip_pairs(names)), shape[1]
+
+
+def _point_names(by_class: Any) -> list[str]:
+    """The names of the keypoints, if every class gives the same."""
+    first, *others = by_class.values() if isinstance(by_class, dict) and by_class else [by_class]
+    names = _texts(first, "kpt_names")
+    return names if all(other == names for other in others) else []

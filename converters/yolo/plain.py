@@ -7,68 +7,94 @@ from shardrec import InputError, Labels
 from shardrec.conversion import File, Source
 
 from ..common.images import is_image
-from ..common.splits import is_split, splits_of
-from ..common.text import filled_lines, head, some
+from ..common.lists import LIST_SUFFIXES, image_paths, list_lines
+from ..common.names import read_names
+from ..common.splits import is_split, split_in, splits_of
+from ..common.text import head, some
 from .description import Description
+from .labels import label_file, label_names
 
-_ROW = re.compile(rb"\W*\d+(?:[ \t]+[01]?\.\d\S*|[ \t]+[01]){4}")
-_TRIED = 32
+Splits = dict[str, list[str | File]]
 
-
-def label_names(image: File) -> list[str]:
-    """Where an image's label file belongs; failing that, it may lie beside the image."""
-    beside = f"{image.folder}/{image.stem}.txt"
-    return ["/labels/".join(f"/{beside}".rsplit("/images/", 1))[1:], beside]
-
-
-def label_file(image: File, source: Source) -> File | None:
-    return next(filter(None, map(source.get, label_names(image))), None)
+_DARKNET_SETTING = re.compile(r"^[ \t]*(train|valid|names)[ \t]*=[ \t]*(\S.*)", re.MULTILINE)
+_LIST_OF_YEAR = re.compile(r"20\d\d_(train|val|test)")
+_OTHER_VOC_TASK = re.compile(r"ImageSets/(?!Main/)[^/]+/")
 
 
 def is_class_list(file: File) -> bool:
-    return file.suffix == ".names" or file.base == "classes.txt"
+    return file.suffix in (".names", ".labels") or file.base == "classes.txt"
 
 
-def has_labels(source: Source) -> bool:
-    """Whether some of a spread of the images have a text file that starts with a class and fractions."""
-    images = list(filter(is_image, source.files))
-    files = (label_file(image, source) for image in images[:: len(images) // _TRIED + 1])
-    return any(_ROW.match(head(file, 256)) for file in files if file)
+def infer_description(source: Source, messages: list[str]) -> Description:
+    """A description made from a names file, and from Darknet's .data file or the names of lists or folders."""
+    settings_file, settings = _darknet_settings(source)
+    named = source.find(settings.pop("names"), settings_file.folder) if settings_file and "names" in settings else None
+    names_file = _names_file(source, named)
+    names = read_names(names_file)
+    messages.append(f"Classes ({len(names):,}), from {names_file.inner}: {some(names)}.")
+
+    splits = _lists(source)
+    for name, path in settings.items():
+        # Exports often name a list that they do not hold, or the training list twice.
+        file = source.find(path, settings_file.folder) if settings_file else None
+        if file and not any(file in files for files in splits.values()):
+            splits[split_in(file.stem) or name] = [file]
+    labels = Labels(names, ids=range(len(names)))
+    return Description(names_file, splits or _folders(source, messages), labels)
 
 
-def infer_description(source: Source, messages: list[str]) -> Description | None:
-    """From a file with a class on each line, and lists or folders that are named like splits."""
-    files = list(filter(is_class_list, source.given())) or list(filter(is_class_list, source.files))
+def _darknet_settings(source: Source) -> tuple[File | None, dict[str, str]]:
+    """Darknet's .data file and the paths in it, if exactly one such file was given or is in the source."""
+    files = source.given(".data") or [file for file in source.files if file.suffix == ".data"]
+    files = [file for file in files if re.search(rb"\bclasses\s*=", head(file, 4096))]
+    if len(files) != 1:
+        return None, {}
+    return files[0], {key: path.strip() for key, path in _DARKNET_SETTING.findall(files[0].text())}
+
+
+def _names_file(source: Source, named: File | None) -> File:
+    """The file that names the classes. `named` is the one that Darknet's settings point to."""
+    files = list(filter(is_class_list, source.given())) or ([named] if named else [])
+    files = files or list(filter(is_class_list, source.files))
     if not files:
-        return None
-    tables = {file: [name for _, name in filled_lines(file)] for file in files}
-    names = tables[files[0]]
-    if other := next((file for file in files if tables[file] != names), None):
+        hint = "Write data.yaml beside the images, such as: {train: images/train, val: images/val, names: [cat, dog]}"
+        cause = "there is no YAML file with `names` and `train` here, and no classes.txt."
+        raise InputError(cause, file=source.label, hint=hint)
+    if other := next((file for file in files[1:] if read_names(file) != read_names(files[0])), None):
         raise InputError(f"{other} lists other classes.", file=files[0], hint="Give one of them as another SOURCE.")
-    if not names:
-        raise InputError("it lists no classes.", file=files[0])
-    messages.append(f"Classes ({len(names):,}), from {files[0].inner}: {some(names)}.")
-    splits = _lists(source) or _folders(source, messages)
-    return Description(files[0], "", splits, Labels(names, ids=range(len(names))), None, 0)
+    return files[0]
 
 
-def _lists(source: Source) -> dict[str, list[str | File]]:
-    labels = {name for image in filter(is_image, source.files) if is_split(image.stem) for name in label_names(image)}
-    splits: dict[str, list[str | File]] = defaultdict(list)
-    for file in source.files:
-        if file.suffix == ".txt" and is_split(file.stem) and file.name not in labels and filled_lines(file):
-            splits[file.stem.lower()].append(file.name)
-    return splits
+def _lists(source: Source) -> Splits:
+    """The list files that are named for a split. Those that hold paths are preferred to those that hold bare names."""
+    labels = {name for image in filter(is_image, source.files) for name in label_names(image)}
+    of_paths: Splits = defaultdict(list)
+    of_names: Splits = defaultdict(list)
+    texts = [file for file in source.files if file.suffix in LIST_SUFFIXES and file.name not in labels]
+    # Darknet's VOC script writes lists such as 2007_val.txt, and joins all but those for testing into train.txt.
+    joined = any(file.stem == "train" and "ImageSets" not in file.name for file in texts)
+    for file in texts:
+        split = file.stem.lower()
+        if (year := _LIST_OF_YEAR.fullmatch(split)) and (year[1] == "test" or not joined):
+            split = year[1]
+        lines = [text for _, text in list_lines(file)] if is_split(split) else []
+        if any(map(image_paths, lines)):
+            of_paths[split].append(file)
+        elif lines and not _OTHER_VOC_TASK.search(file.name):
+            of_names[split].append(file)
+    return of_paths or of_names
 
 
-def _folders(source: Source, messages: list[str]) -> dict[str, list[str | File]]:
+def _folders(source: Source, messages: list[str]) -> Splits:
+    """The images by the split that their folder is named for. The rest are `train`, if their folder has any labels."""
     images = sorted(filter(is_image, source.files), key=lambda file: file.name)
     named = splits_of(image.folder for image in images)
     labelled = {image.folder for image in images if label_file(image, source)}
-    splits: dict[str, list[str | File]] = defaultdict(list)
+    left_out = {folder for folder, split in named.items() if labelled and not split and folder not in labelled}
+    splits: Splits = defaultdict(list)
     for image in images:
-        if named[image.folder] or image.folder in labelled or not labelled:
+        if image.folder not in left_out:
             splits[named[image.folder] or "train"].append(image)
-    if left := sorted(folder for folder, split in named.items() if not split and labelled and folder not in labelled):
-        messages.append(f"Folders of images without any label file, not converted: {some(left)}.")
+    if left_out:
+        messages.append(f"Folders of images without any label file, not converted: {some(sorted(left_out))}.")
     return splits

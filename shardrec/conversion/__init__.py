@@ -8,12 +8,13 @@ from shardrec.conversion.sources.files import IMAGE_SUFFIXES, File
 from shardrec.conversion.sources.inflating import unzipped
 from shardrec.conversion.sources.source import Root, Source
 from shardrec.errors import located
+from shardrec.fields.schema import RESERVED
 from shardrec.format import tfrecord
 from shardrec.imagefiles import measure, sniff
 from shardrec.pixels.picture import Picture
 from shardrec.writer.encoder import Sizes
 
 __all__ = [
-    "IMAGE_SUFFIXES", "File", "Item", "LayoutError", "Listing", "Picture", "Root", "Sizes", "Source", "Split",
-    "located", "measure", "members", "option", "sniff", "tfrecord", "unzipped",
+    "IMAGE_SUFFIXES", "RESERVED", "File", "Item", "LayoutError", "Listing", "Picture", "Root", "Sizes", "Source",
+    "Split", "located", "measure", "members", "option", "sniff", "tfrecord", "unzipped",
 ]  # fmt: skip

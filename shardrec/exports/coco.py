@@ -10,7 +10,7 @@ from shardrec.dataset import Dataset
 from shardrec.errors import UsageError
 from shardrec.exports.job import Job, as_json
 from shardrec.exports.paths import Stems, suffix_of
-from shardrec.fields import Array, Boxes, Image, InstanceMasks, Json, Keypoints, Labels, Schema, Text
+from shardrec.fields import Areas, Array, Boxes, Image, InstanceMasks, Json, Keypoints, Labels, Schema, Text
 
 
 class _Entry(NamedTuple):
@@ -63,7 +63,8 @@ class _Layout:
         own = schema.select(name for name, field in schema.items() if field.of == boxes)
         self.labels, self.masks = _chosen(own, Labels, "labels"), _chosen(own, InstanceMasks, "masks")
         self.keypoints = _chosen(own, Keypoints, "keypoints")
-        self.numbers = [name for name, f in own.items() if isinstance(f, Array | Labels) and name != self.labels]
+        numeric = Areas | Array | Labels
+        self.numbers = [name for name, field in own.items() if isinstance(field, numeric) and name != self.labels]
         kinds = {"file_name": Text, "captions": Json, "image_info": Json, "attributes": Json}
         self.fields = {name for name, kind in kinds.items() if isinstance(schema.get(name), kind)}
         self.image_ids = self._image_ids()

@@ -16,12 +16,12 @@ from shardrec.format.packing import crc
 Features: TypeAlias = dict[str, Any]
 
 HEADER, FOOTER = 12, 4
-_MAX_RECORD = 2**31 - 1  # Protocol buffers end here.
+_MAX_RECORD = 2**31 - 1  # No protocol buffer can be larger.
 _TENSOR_TYPES = {
     1: "float32", 2: "float64", 3: "int32", 4: "uint8", 5: "int16", 6: "int8", 9: "int64", 10: "bool", 17: "uint16",
     19: "float16", 22: "uint32", 23: "uint64",
 }  # fmt: skip
-# Each message's fields: name, number, type. A type that ends in * repeats. A map is a list of entries on the wire.
+# The name, number and type of each message's fields. A type that ends in * repeats. A map is sent as a list of entries.
 _MESSAGES = {
     "Example": [("features", 1, "Features"), ("feature_lists", 2, "bytes")],
     "Features": [("feature", 1, "Entry*")],
@@ -53,6 +53,7 @@ def _types() -> dict[str, Any]:
 
 
 def _checksum(data: bytes) -> bytes:
+    """TFRecord's masked CRC-32C."""
     value = crc(data)
     return struct.pack("<I", ((value >> 15 | value << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
@@ -64,6 +65,7 @@ def frame(payload: bytes) -> bytes:
 
 
 def is_header(start: bytes) -> bool:
+    """Whether these bytes begin with a record's length and its checksum."""
     return start[8:HEADER] == _checksum(start[:8])
 
 
@@ -74,7 +76,8 @@ def records(stream: BinaryIO, size: int) -> Iterator[bytes]:
         if len(header) == HEADER and not is_header(header):
             raise InputError("its length is damaged, so the rest of the file cannot be read.")
         length = int.from_bytes(header[:8], "little")
-        if (size := size - HEADER - length - FOOTER) < 0:
+        size -= HEADER + length + FOOTER
+        if size < 0:
             raise InputError("the file is cut short.")
         if length > _MAX_RECORD:
             raise InputError(f"{length:,} bytes is over a record's limit of {_MAX_RECORD:,}.")
@@ -127,6 +130,7 @@ def serialize(features: Mapping[str, Any]) -> bytes:
 
 def tensor(data: bytes) -> np.ndarray | None:
     """The array that tf.io.serialize_tensor made these bytes of, or None if they are something else."""
+    # A serialised tensor starts with the tag of its type, one byte of type, and the tag of its shape.
     if data[:1] != b"\x08" or data[2:3] != b"\x12":
         return None
     try:
@@ -137,10 +141,14 @@ def tensor(data: bytes) -> np.ndarray | None:
         return None
 
 
-def label_map(text: str) -> dict[int, str]:
-    """Names by id, from the Object Detection API's .pbtxt form. Other protocol buffer text gives none."""
+def label_map(text: str) -> dict[int, list[str]]:
+    """The names of each id in an Object Detection API .pbtxt file, with a display name before the plain one."""
     try:
         items = text_format.Parse(text, _types()["LabelMap"](), allow_unknown_field=True).item
     except text_format.ParseError as error:
         raise InputError(f"this is not a label map: {error}") from None
-    return {item.id: item.display_name or item.name for item in items}
+    names: dict[int, list[str]] = {}
+    for item in items:
+        given = [name for name in (item.display_name, item.name) if name]
+        names.setdefault(item.id, []).extend(given or [str(item.id)])
+    return names

@@ -323,3 +323,113 @@ def test_what_the_source_says_of_its_categories_is_exported_again(convert, tmp_p
     written = json.loads((tmp_path / "out/annotations/instances_train.json").read_text())
     assert written["categories"] == [plain | points if "keypoints" in fields else plain]
     assert written["licenses"] == licences
+
+
+@pytest.mark.parametrize(
+    ("degrees", "expected"),
+    [(90, [28, 4, 36, 44]), (180.0, [12, 20, 52, 28]), (45, np.add([32, 24] * 2, np.repeat([-24, 24], 2) / 2**0.5))],
+)
+def test_a_box_that_cvat_rotated_becomes_its_bounds_and_is_not_rotated_twice(convert, tmp_path, degrees, expected):
+    out = convert(export(thing(bbox=[12, 20, 40, 8], segmentation=[], attributes={"rotation": degrees})))
+    assert out.counts()["rotated boxes, stored as their upright bounds"] == 1
+    shardrec.export("coco", out["train"], tmp_path / "exported")
+    again = converted("coco", tmp_path / "exported", tmp_path / "again")
+    for sample in out["train"][0], again["train"][0]:
+        np.testing.assert_allclose(sample["boxes"], [expected], rtol=1e-5)
+        assert sample["attributes"][0]["attributes"]["rotated_bbox"] == [12, 20, 40, 8, degrees]
+
+
+def test_areas_and_attributes_follow_their_objects(convert):
+    things = thing(bbox=[0, 0, 10, 10], note="gone"), thing(id=8, bbox=[40, 10, 10, 20], area=100, note="kept")
+    train = convert(export(*things))["train"]
+    sample = train.read(0, region=(0, 45, 40, 15))
+    assert (sample["area"].tolist(), sample["attributes"]) == ([50], [{"note": "kept"}])
+
+
+def test_keypoints_are_paired_by_name_and_the_report_lists_the_pairs(convert):
+    fly = PERSON | {"keypoints": ["head", "eyeL", "eyeR", "forelegL1", "forelegR1"]}
+    out = convert(export(thing(keypoints=[1, 2, 2] * 5), categories=[fly]))
+    assert out["train"].schema["keypoints"].flip_pairs == ((1, 2), (3, 4))
+    assert "eyeL and eyeR, forelegL1 and forelegR1" in out.messages
+
+
+def test_scores_are_never_stored_as_visibility(convert):
+    source = export(thing(keypoints=[1, 2, 0.93, 3, 4, 0.02]))
+    with pytest.raises(InputError, match=r"(?s)annotation 7.*0\.93.*--keypoint-scores"):
+        convert(source, on_error="skip")
+    assert convert(source, keypoint_scores=True)["train"][0]["keypoints"].tolist() == [[[1, 2, 2], [0, 0, 0]]]
+
+
+def lvis(urls, annotations, **image):
+    entries = json.loads(document(annotations, urls))
+    for entry in entries["images"]:
+        entry |= {"coco_url": f"http://images.cocodataset.org/{entry.pop('file_name')}"} | image
+    return json.dumps(entries)
+
+
+def test_lvis_finds_its_images_by_their_urls_and_keeps_its_splits_apart(convert):
+    paths = "train2017/1.png", "train2017/2.png", "val2017/2.png", "test2017/4.png"
+    source = {path: png(np.full((40, 60), shade)) for shade, path in enumerate(paths)}
+    source["lvis_v1_train.json"] = lvis(paths[:1], [thing()])
+    source["lvis_v1_val.json"] = lvis(paths[1:3], [thing()], neg_category_ids=[5])
+    source["lvis_v1_image_info_test_dev.json"] = lvis(paths[3:], None)
+    out = convert(source)
+    shades = {name: [sample["image"][0, 0, 0] for sample in dataset] for name, dataset in out.items()}
+    assert shades == {"train": [0], "val": [1, 2], "test_dev": [3]}
+    assert out["train"]["1"]["file_name"] == "1.png" and out["val"][0]["image_info"]["neg_category_ids"] == [5]
+
+
+def test_the_first_lvis_has_file_names_of_2014_for_images_of_2017(convert):
+    text = lvis(["val2017/01.jpg"], [thing()], file_name="COCO_val2014_01.jpg")
+    assert len(convert({"lvis_v0.5_val.json": text, "val2017/01.jpg": picture()})["val"][0]["boxes"]) == 1
+
+
+def test_roboflows_unused_parent_does_not_take_a_real_classs_name(convert):
+    categories = [{"id": 0, "name": "pothole", "supercategory": "none"}]
+    categories += [{"id": 1, "name": "pothole", "supercategory": "pothole"}]
+    source = {"train/_annotations.coco.json": document([thing()], categories=categories), "train/a.jpg": picture()}
+    source |= {"valid/_annotations.coco.json": document([], categories=categories), "valid/a.jpg": picture()}
+    out = convert(source)
+    assert len(out["train"].containing("pothole")) == 1 and len(out["valid"].containing("pothole")) == 0
+    assert out["train"].schema["labels"].ids == (0, 1) and out["train"][0]["labels"].tolist() == [1]
+
+
+def test_two_classes_of_one_name_are_never_merged(convert):
+    def split(name, start):
+        categories = [{"id": start + i, "name": "crane"} for i in range(2)]
+        things = [thing(category_id=each["id"]) for each in categories]
+        return {f"{name}/x.json": document(things, categories=categories), f"{name}/a.jpg": picture()}
+
+    assert convert(split("train", 1) | split("val", 1))["val"][0]["labels"].tolist() == [0, 1]
+    with pytest.raises(InputError, match="share a name"):
+        convert(split("train", 1) | split("val", 5))
+
+
+def test_two_entries_for_one_file_are_two_samples(convert):
+    train = convert(export(thing(image_id=2), images=["a.jpg", "a.jpg"]))["train"]
+    assert {sample["key"]: len(sample["boxes"]) for sample in train} == {"a#1": 0, "a#2": 1}
+
+
+@pytest.mark.parametrize("given", ["", "a.json"])
+def test_labelme_is_named_and_no_converter_that_drops_it_is_suggested(tmp_path, given):
+    labelme = {"version": "5.4.1", "flags": {}, "shapes": [{"label": "cat", "points": []}], "imagePath": "a.jpg"}
+    folder = tree(tmp_path / "source", {"a.json": json.dumps(labelme), "a.jpg": picture()})
+    with pytest.raises(InputError, match="labelme's annotations are not read") as caught:
+        converted("coco", folder / given, tmp_path / "out")
+    assert "convert folder" not in str(caught.value)
+
+
+def test_a_name_is_one_class_however_its_spaces_and_accents_were_saved(convert):
+    source = {"a.jpg": picture()}
+    for split, name in {"train": "Käfer", "val": "Ka\u0308fer "}.items():
+        source[f"{split}.json"] = document([thing()], categories=[{"id": 1, "name": name}])
+    out = convert(source)
+    assert out["val"].schema["labels"].names == ("Käfer",) and "more than one split (1)" in out.messages
+
+
+def test_areas_and_attributes_survive_an_export_to_tfrecord(convert, tmp_path):
+    train = convert(export(thing(note="x"), images=["a.jpg", "b.jpg"]) | {"b.jpg": picture()})["train"]
+    shardrec.export("tfrecord", train, tmp_path / "records")
+    again = converted("tfrecord", tmp_path / "records", tmp_path / "again")["train"]
+    assert [(each["area"].tolist(), each["attributes"]) for each in again] == [([99.5], [{"note": "x"}]), ([], [])]
+    assert (again.schema["area"], again.schema["attributes"].of) == (shardrec.Areas(), "boxes")

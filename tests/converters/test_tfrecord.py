@@ -1,6 +1,5 @@
 import csv
 import gzip
-import io
 import json
 import pickle
 import subprocess
@@ -12,11 +11,11 @@ from xml.etree import ElementTree
 import numpy as np
 import PIL.Image
 import pytest
-from click.testing import CliRunner
+from builders import as_file
+from trees import converted, run, tree
 
 import shardrec
 from shardrec import InputError, UsageError
-from shardrec.cli import cli
 from shardrec.conversion import Source, registry, tfrecord
 
 CORNERS = "xmin", "ymin", "xmax", "ymax"
@@ -26,12 +25,7 @@ def noise(*shape, high=256, dtype="uint8"):
     return np.random.default_rng(shape).integers(0, high, shape).astype(dtype)
 
 
-def encoded(pixels, format="PNG", **options):
-    PIL.Image.fromarray(pixels).save(file := io.BytesIO(), format, **options)
-    return file.getvalue()
-
-
-PNG = encoded(noise(20, 40, 3))
+PNG = as_file(noise(20, 40, 3))
 
 
 def record(features):
@@ -55,14 +49,14 @@ class Workspace:
         self.source.mkdir()
 
     def write(self, samples, name="x.tfrecord", pack=bytes):
-        (self.source / name).write_bytes(pack(b"".join(map(record, samples))))
-        return self.source / name
+        return tree(self.source, {name: pack(b"".join(map(record, samples)))}) / name
 
     def convert(self, samples=None, split="train", source=None, **options):
         if samples is not None:
             self.write(samples)
-        self.report = shardrec.convert("tfrecord", source or self.source, self.out, overwrite=True, **options)
-        return shardrec.open(self.out / split)
+        out = converted("tfrecord", source or self.source, self.out, overwrite=True, **options)
+        self.report = out.report
+        return out[split]
 
     def refusal(self, samples=None, **options):
         with pytest.raises((InputError, UsageError)) as caught:
@@ -129,7 +123,7 @@ def test_the_record_that_fails_to_reshape_is_one_command_from_a_dataset(work):
         {"image_raw": i.tobytes(), "mask_raw": i[:, :, 0].tobytes(), "height": len(i), "width": i.shape[1]}
         for i in images
     )
-    result = CliRunner().invoke(cli, ["convert", "tfrecord", str(path), str(work.out)])
+    result = run("tfrecord", path, work.out)
     assert result.exit_code == 0 and "--ignore" in result.output
     for sample, image in zip(shardrec.open(work.out / "train"), images, strict=True):
         assert np.array_equal(sample["image"], image) and np.array_equal(sample["mask"], image[:, :, 0])
@@ -200,7 +194,7 @@ def test_pixels_that_do_not_fit_their_size_name_the_record(work):
 
 def test_bisenet_records_give_an_image_and_a_mask(work):
     images = [noise(9, 12, 3), noise(14, 10, 3)]
-    pairs = [{"gt_src_image_raw": encoded(i), "gt_label_image_raw": encoded(i[:, :, [0, 0, 0]])} for i in images]
+    pairs = [{"gt_src_image_raw": as_file(i), "gt_label_image_raw": as_file(i[:, :, [0, 0, 0]])} for i in images]
     ds = work.convert(pairs, ignore=255)
     assert list(ds.schema) == ["image", "mask"] and ds.schema["mask"].ignore == 255
     for sample, image in zip(ds, images, strict=True):
@@ -209,7 +203,7 @@ def test_bisenet_records_give_an_image_and_a_mask(work):
 
 @pytest.mark.parametrize(("first", "second"), [("a", "b"), ("seg_input", "seg_output")])
 def test_pictures_of_unclear_role_name_the_options(work, first, second):
-    assert "--image or --mask" in work.refusal([{first: PNG, second: encoded(noise(20, 40))}])
+    assert "--image or --mask" in work.refusal([{first: PNG, second: as_file(noise(20, 40))}])
     assert list(work.convert(mask=second).schema) == ["image", "mask"]
     assert list(work.convert(image=[first, second]).schema) == ["image", second]
 
@@ -222,8 +216,7 @@ def test_deeplab_masks_keep_palette_ids_and_ignore_255(work):
     ids = np.resize(np.array([0, 1, 255], "uint8"), (20, 40))
     palette = PIL.Image.fromarray(ids)
     palette.putpalette(noise(768).tobytes())
-    palette.save(file := io.BytesIO(), "PNG")
-    labelled = {"image/encoded": PNG, "image/filename": "a", "image/segmentation/class/encoded": file.getvalue()}
+    labelled = {"image/encoded": PNG, "image/filename": "a", "image/segmentation/class/encoded": as_file(palette)}
     work.write([labelled], "train_aug-00000-of-00001.tfrecord")
     work.write([labelled | {"image/segmentation/class/encoded": b""}], "test-00000-of-00001.tfrecord")
     ds = work.convert(split="train_aug")
@@ -233,21 +226,21 @@ def test_deeplab_masks_keep_palette_ids_and_ignore_255(work):
 
 def test_a_late_sixteen_bit_mask_keeps_its_values(work):
     masks = [np.zeros((20, 40), "uint8")] * 40 + [np.resize(np.array([26000, 26001], "uint16"), (20, 40))]
-    assert np.array_equal(work.convert([{"image": PNG, "mask": encoded(m)} for m in masks])[40]["mask"], masks[40])
+    assert np.array_equal(work.convert([{"image": PNG, "mask": as_file(m)} for m in masks])[40]["mask"], masks[40])
 
 
 @pytest.mark.parametrize(
     ("broken", "cause"),
     [
-        ({"mask": encoded(noise(20, 40), "JPEG")}, "lossy"),
-        ({"mask": encoded(noise(10, 40))}, "10x40"),
+        ({"mask": as_file(noise(20, 40), "JPEG")}, "lossy"),
+        ({"mask": as_file(noise(10, 40))}, "10x40"),
         ({"mask": PNG}, "colours"),
-        ({"image": encoded(noise(20, 40, 3), "JPEG")[:-200]}, "JPEG"),
+        ({"image": as_file(noise(20, 40, 3), "JPEG")[:-200]}, "JPEG"),
         ({"image": b""}, "missing"),
     ],
 )
 def test_a_broken_picture_names_its_record(work, broken, cause):
-    good = {"image": PNG, "mask": encoded(noise(20, 40))}
+    good = {"image": PNG, "mask": as_file(noise(20, 40))}
     refusal = work.refusal([good, good, good | broken])
     assert "x.tfrecord, record 2" in refusal and cause in refusal
     assert len(work.convert(on_error="skip")) == 2
@@ -255,7 +248,7 @@ def test_a_broken_picture_names_its_record(work, broken, cause):
 
 def test_images_are_read_by_content_and_grey_ones_as_rgb(work):
     grey = noise(8, 9)
-    ds = work.convert([{"image/encoded": data, "image/format": "jpeg"} for data in (encoded(grey, "BMP"), PNG)])
+    ds = work.convert([{"image/encoded": data, "image/format": "jpeg"} for data in (as_file(grey, "BMP"), PNG)])
     assert np.array_equal(ds[0]["image"], np.dstack([grey] * 3))
 
 
@@ -285,7 +278,7 @@ def test_one_class_table_serves_all_splits(work):
 def test_boxes_and_object_masks_shrink_with_their_image(work):
     mask = np.zeros((20, 40), "uint8")
     mask[10:, 10:30] = 1
-    sample = detection([[0.25, 0.5, 0.75, 1]], names=["cat"]) | {"image/object/mask": [encoded(mask)]}
+    sample = detection([[0.25, 0.5, 0.75, 1]], names=["cat"]) | {"image/object/mask": [as_file(mask)]}
     found = work.convert([sample], max_side=20)[0]
     assert found["boxes"].tolist() == [[5, 5, 15, 10]] and np.array_equal(found["masks"], [mask[::2, ::2]])
 
@@ -294,7 +287,7 @@ def test_boxes_and_object_masks_shrink_with_their_image(work):
 def test_exif_rotation_follows_the_declared_size_or_else_tensorflow(work, declared, shape):
     exif = PIL.Image.Exif()
     exif[0x112] = 6
-    sample = detection([[0, 0, 1, 0.5]], [1], image=encoded(noise(20, 40, 3), "JPEG", exif=exif))
+    sample = detection([[0, 0, 1, 0.5]], [1], image=as_file(noise(20, 40, 3), "JPEG", exif=exif))
     found = work.convert([sample | dict(zip(("image/height", "image/width"), declared or ()))])[0]
     assert found["image"].shape[:2] == shape and found["boxes"].tolist() == [[0, 0, shape[1], shape[0] / 2]]
 
@@ -376,7 +369,7 @@ def test_tfds_features_give_names_boxes_and_shapes(work, old):
     (work.source / "label.labels.txt").write_text("no\nyes\n")
     (work.source / "objects-label.labels.txt").write_text("a\nb\nc\n")
     depth = noise(20, 40, 1, dtype="float32") / 7
-    sample = {"image": PNG, "depth": encoded(depth.view("uint8")), "label": 1, "pose": [1.0, 2, 3, 4]}
+    sample = {"image": PNG, "depth": as_file(depth.view("uint8")), "label": 1, "pose": [1.0, 2, 3, 4]}
     sample |= {"objects/bbox": [0.5, 0.25, 1, 0.75], "objects/label": [2]}
     work.write([sample], "pets-extra.tfrecord-00000-of-00001")
     work.write([sample | {"label": -1}], "pets-test.tfrecord-00000-of-00001")
@@ -422,7 +415,7 @@ def test_an_absent_shard_is_an_error(work, first):
     for number in {*range(first, first + 10)} - {3}:
         work.write([{"image": PNG}], f"train-{number:05}-of-00010")
     assert "shard 3 of 10 is missing" in work.refusal()
-    result = CliRunner().invoke(cli, ["convert", "tfrecord", f"{work.source}/*", str(work.out), "--on-error", "skip"])
+    result = run("tfrecord", f"{work.source}/*", work.out, "--on-error", "skip")
     assert result.exit_code == 3 and len(shardrec.open(work.out / "train")) == 9
 
 
@@ -438,7 +431,7 @@ def test_records_are_found_in_an_archive_among_other_files(work, tmp_path):
 
 
 def test_items_are_small_and_picklable(work):
-    work.write([detection([[0, 0, 1, 1]], [1], image=encoded(noise(200, 200, 3)))])
+    work.write([detection([[0, 0, 1, 1]], [1], image=as_file(noise(200, 200, 3)))])
     module = registry.converter("tfrecord")
     packed = pickle.dumps(module.describe(Source([work.source]), module.Options()).splits["train"].items[0])
     assert len(packed) < 4000 and pickle.loads(packed).load()["labels"] == [0]
@@ -450,3 +443,61 @@ def test_only_records_are_recognised(work):
     assert not module.recognises(Source([work.source]))
     assert "not a TFRecord" in work.refusal(source=work.source / "a.png")
     assert module.recognises(Source([work.write([{"image": PNG}], "any.name")]))
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_a_classs_text_outranks_its_id_as_in_the_object_detection_api(work, given):
+    path = work.source / "map.pbtxt"
+    path.write_text("item { id: 1 name: 'cat' }\nitem { id: 2 name: '/m/2' display_name: 'dog' }")
+    samples = [detection([[0, 0, 1, 1]], [1], names) for names in (["dog"], ["/m/2"], ["cat"], None)]
+    ds = work.convert(samples, label_map=str(path) if given else None)
+    assert [ds.schema["labels"].names[sample["labels"][0]] for sample in ds] == ["dog", "dog", "cat", "cat"]
+    assert "Classes go by the names" in "".join(work.report.messages)
+
+
+def test_the_apis_keypoints_areas_and_texts_follow_their_objects(work):
+    sample = detection([[0, 0, 0.25, 0.5], [0.5, 0, 1, 1]], [1, 1]) | {"image/object/area": [100.0, 400.0]}
+    points = {"x": [0, np.nan, 0.875, 0.5], "y": [0, np.nan, 0.5, 0.5], "text": ["eyeL", "eyeR"] * 2}
+    sample |= {f"image/object/keypoint/{name}": values for name, values in points.items()}
+    ds = work.convert([sample | {"image/object/view": ["Left", "Rear"]}, detection()])
+    assert ds[0]["keypoints"].tolist() == [[[0, 0, 2], [0, 0, 0]], [[35, 10, 2], [20, 10, 2]]]
+    assert ds.schema["keypoints"].flip_pairs == ((0, 1),) and ds[1]["keypoints"].shape == (0, 2, 3)
+    cropped = ds.read(0, region=(0, 30, 20, 10))
+    assert (cropped["area"].tolist(), cropped["view"]) == ([200], ["Rear"])
+
+
+def write_tfds(work, features, sample):
+    image = {"image": {"image": {"dtype": "uint8", "shape": {"dimensions": ["-1", "-1", "3"]}}}}
+    (work.source / "features.json").write_text(json.dumps({"featuresDict": {"features": image | features}}))
+    work.write([{"image": PNG} | sample], "x-train.tfrecord-00000-of-00001")
+
+
+def test_tfds_boxes_of_no_stated_format_are_checked_for_range(work):
+    write_tfds(work, {"bbox": {"boundingBox": {"shape": {"dimensions": ["4"]}}}}, {"bbox": [2.0, 3, 12, 15]})
+    assert "--box-format" in work.refusal()
+    assert work.convert(box_format="XYWH")[0]["boxes"].tolist() == [[2, 3, 14, 18]]
+    assert work.convert(pixel_boxes=True)[0]["boxes"].tolist() == [[3, 2, 15, 12]]
+
+
+def test_tfds_images_of_ids_become_masks_with_their_names(work):
+    plane, ids = {"dtype": "uint8", "shape": {"dimensions": ["-1", "-1", "1"]}}, noise(20, 40, high=2)
+    features = {"a/parts": {"pythonClassName": "tfds.LabeledImage", "image": plane}}
+    features |= {name: {"image": plane} for name in ("instance_id", "disparity")}
+    features["panoptic_image"] = {"image": {"dtype": "uint8"}}
+    (work.source / "a.parts.labels.txt").write_text("road\n\ncar\n")
+    write_tfds(
+        work, features, dict.fromkeys(features, as_file(ids)) | {"panoptic_image": as_file(np.dstack([ids] * 3))}
+    )
+    ds = work.convert()
+    assert ds.schema["a_parts"].names == ("road", "car") and isinstance(ds.schema["instance_id"], shardrec.Mask)
+    assert isinstance(ds.schema["disparity"], shardrec.Image) and "--mask disparity" in work.report.messages[0]
+    assert np.array_equal(ds[0]["instance_id"], ids) and np.array_equal(
+        ds[0]["panoptic_image"], ids.astype(int) * 65793
+    )
+
+
+def test_masks_follow_the_shared_rules(work):
+    ids = noise(20, 40, high=2)
+    work.write([{"image": PNG, "mask": as_file(np.uint8([[0, 0, 0], [255, 0, 0]])[ids])}])
+    assert np.array_equal(work.convert(colors="0,0,0 255,0,0")[0]["mask"], ids)
+    assert np.array_equal(work.convert([{"image": PNG, "mask": as_file(ids * 255)}], remap="255=1")[0]["mask"], ids)

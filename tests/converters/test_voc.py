@@ -2,7 +2,9 @@ import csv
 from pathlib import Path
 
 import numpy as np
+import PIL.Image
 import pytest
+from builders import as_file
 from servers import HttpServer, S3Server
 from trees import PACKINGS, converted, converter, pickled_listing, picture, png, tree, untidy
 
@@ -282,3 +284,85 @@ def test_an_image_in_both_train_and_val_is_pointed_out(convert):
     lists = {"Main/train": ["a", "b"], "Main/val": ["c"], "Main/trainval": ["a", "b", "c"]}
     assert not convert(kit(2012, lists)).messages
     assert "more than one split (1)" in convert(kit(2012, lists | {"Main/val": ["b", "c"]})).messages
+
+
+@pytest.mark.parametrize(
+    ("declared", "codec", "name"),
+    [
+        ("gb2312", "gb2312", "猫"),
+        ("GB2312", "gbk", "貓"),
+        ("Shift_JIS", "shift_jis", "ねこ"),
+        ("latin1", "latin1", "Käfer"),
+    ],
+)
+def test_xml_is_decoded_as_it_declares(convert, declared, codec, name):
+    text = f'<?xml version="1.0" encoding="{declared}"?>\n{xml(thing(name))}'
+    assert convert(flat(text.encode(codec)))["train"].schema["labels"].names == (name,)
+
+
+def test_xml_may_be_as_deep_as_the_docs_say(convert):
+    def nested(depth):
+        return flat(xml(thing(), rest="<a><a/>" * (depth - 2) + "</a>" * (depth - 2)))
+
+    assert len(convert(nested(24))["train"]) == 1
+    with pytest.raises(InputError, match="more than 24 deep"):
+        convert(nested(25))
+
+
+def test_rotated_boxes_become_their_bounds(convert):
+    cvat = "<attributes><attribute><name>rotation</name><value>90.0</value></attribute></attributes>"
+    turned = f"<robndbox><cx>32</cx><cy>24</cy><w>40</w><h>8</h><angle>{np.pi / 2}</angle></robndbox>"
+    text = xml(thing(corners=(13, 21, 52, 28), before=cvat), f"<object><name>dog</name>{turned}</object>")
+    assert convert(flat(text))["train"][0]["boxes"].tolist() == [[28, 4, 36, 44]] * 2
+
+
+def test_a_flag_may_hold_a_degree(convert):
+    sample = convert(flat(xml(thing(before="<occluded>2</occluded><truncated>0.0</truncated>"))))["train"][0]
+    assert (sample["occluded"].tolist(), sample["truncated"].tolist()) == ([True], [False])
+    assert sample["attributes"][0]["occluded"] == "2"
+
+
+def test_attributes_follow_their_objects(convert):
+    things = thing(before="<pose>Left</pose>"), thing(corners=(41, 6, 50, 20), before="<pose>Rear</pose>")
+    assert convert(flat(xml(*things)))["train"].read(0, region=(0, 35, 40, 25))["attributes"] == [{"pose": "Rear"}]
+
+
+def test_oxford_pets_lists_give_the_splits_and_never_a_trimap_as_the_image(convert):
+    source = {"annotations/trainval.txt": "pug_10 26 2 16\n", "annotations/test.txt": "pug_11 26 2 16\n"}
+    for stem in ("pug_10", "pug_11"):
+        source |= {f"images/{stem}.jpg": picture(), f"annotations/trimaps/{stem}.png": png(np.ones((9, 9)))}
+    out = convert(source | {"annotations/xmls/pug_10.xml": xml(thing())})
+    assert {name: list(dataset.keys()) for name, dataset in out.items()} == {"trainval": ["pug_10"], "test": ["pug_11"]}
+    assert out["test"][0]["image"].shape == (40, 60, 3) and len(out["trainval"][0]["boxes"]) == 1
+
+
+def test_a_list_of_images_and_xml_files_gives_a_split(convert):
+    source = flat(xml(thing())) | {
+        "b.jpg": picture(),
+        "b.xml": xml(),
+        "train.txt": "./a.jpg ./a.xml",
+        "val.txt": "b.xml",
+    }
+    assert {name: list(dataset.keys()) for name, dataset in convert(source).items()} == {"train": ["a"], "val": ["b"]}
+
+
+def test_an_ambiguous_pairing_is_not_skipped(convert):
+    source = flat(xml(thing())) | {"a.png": picture(format="PNG"), "b.xml": xml(), "b.jpg": picture()}
+    with pytest.raises(InputError, match="could describe"):
+        convert(source, on_error="skip")
+
+
+def test_a_palette_mask_goes_by_its_colours_where_a_label_map_gives_them(convert):
+    mask = PIL.Image.fromarray(np.uint8(IDS % 255))
+    mask.putpalette([9, 8, 7, 0, 0, 0])
+    source = {"JPEGImages/a.jpg": picture(), "SegmentationClass/a.png": as_file(mask)}
+    train = convert(source | {"labelmap.txt": "background:0,0,0::\nunused:::\nrust:9, 8, 7::"})["train"]
+    assert np.array_equal(train[0]["mask"], np.where(IDS == 1, 0, 2))
+
+
+def test_masks_of_0_and_255_are_not_taken_for_all_void(convert):
+    source = {"JPEGImages/a.jpg": picture(), "SegmentationClass/a.png": png((IDS == 1) * 255)}
+    with pytest.raises(InputError, match="--remap 255=1"):
+        convert(source)
+    assert np.array_equal(convert(source, remap="255=1")["train"][0]["mask"], IDS == 1)
+    assert convert(source, ignore=255)["train"][0]["mask"].max() == 255

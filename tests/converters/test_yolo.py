@@ -184,9 +184,9 @@ def test_max_side_scales_polygons(convert):
         ("obj.names", ["a", "b"], {"train.txt": "b.jpg", "test.txt": "a.jpg"}, {"train": ["b"], "test": ["a"]}),
     ],
 )
-@pytest.mark.parametrize("save", [str, untidy])
-def test_a_list_of_classes_stands_in_for_the_yaml(convert, names, images, lists, expected, save):
-    source = {f"{name}.jpg": picture() for name in images} | lists | {names: save("cat\ndog\n")}
+@pytest.mark.parametrize("text", ["cat\ndog", "\ufeffcat \r\ndog\r\n\r\n"])
+def test_a_list_of_classes_stands_in_for_the_yaml(convert, names, images, lists, expected, text):
+    source = {f"{name}.jpg": picture() for name in images} | lists | {names: text}
     out = convert(source | {f"{name.replace('images', 'labels')}.txt": BOX for name in images if "logo" not in name})
     assert {name: list(split.keys()) for name, split in out.items()} == expected
     assert out["train"].schema["labels"].names == ("cat", "dog") and not out.counts()
@@ -202,3 +202,76 @@ def test_lists_of_classes_that_differ_are_not_chosen_between(convert):
 
 def test_an_image_in_both_train_and_val_is_pointed_out(convert):
     assert "more than one split (1)" in convert(files(yaml=YAML + "val: images/train")).messages
+
+
+def test_a_blank_line_among_the_classes_never_shifts_them(convert):
+    with pytest.raises(InputError, match=r"obj\.names, line 2: this line is blank"):
+        convert({"obj.names": "person\n\ncar\nbus\n", "a.jpg": picture(), "a.txt": "2 0.5 0.5 0.1 0.1"})
+
+
+def test_scores_are_never_stored_as_visibility(convert):
+    source = files(f"{BOX[:-1]} 0.5 0.5 0.93 0.1 0.2 0.02", f"{YAML}kpt_shape: [2, 3]")
+    with pytest.raises(InputError, match=r"(?s)a\.txt, line 1.*0\.93.*--keypoint-scores"):
+        convert(source, on_error="skip")
+    out = convert(source, keypoint_scores=True)
+    assert out["train"][0]["keypoints"].tolist() == [[[30, 20, 2], [0, 0, 0]]] and "No keypoints are" in out.messages
+
+
+def test_keypoint_names_give_the_pairs_that_the_yaml_lacks(convert):
+    yaml = f"{YAML}kpt_shape: [2, 2]\nkpt_names: {{0: [earL, earR], 1: [earL, earR]}}"
+    assert "earL and earR" in convert(files(f"{BOX[:-1]} 0.5 0.5 0.1 0.2", yaml)).messages
+
+
+@pytest.mark.parametrize("points", [2, 3])
+def test_keypoints_without_their_shape_are_not_taken_for_a_polygon(convert, points):
+    with pytest.raises(InputError, match=rf"kpt_shape: \[{points}, 3\]"):
+        convert(files(BOX[:-1] + " 0.5 0.5 2" * points))
+
+
+@pytest.mark.parametrize(
+    ("row", "more"),
+    [(BOX[:-1], ""), ("1 0.25 0.125 0.75 0.125 0.5 0.375", ""), (f"{BOX[:-1]} 0.5 0.5 2", "kpt_shape: [1, 3]")],
+)
+def test_a_row_may_end_in_a_track_id(convert, row, more):
+    sample = convert(files(f"{row} 17\n{row}", YAML + more))["train"][0]
+    assert sample["boxes"].tolist() == [[15, 5, 45, 15]] * 2 and sample["track_ids"].tolist() == [17, -1]
+
+
+def darknet(*stems):
+    source = {f"VOC2007/JPEGImages/{stem}.jpg": picture() for stem in stems} | {"data/voc.names": "cat\ndog\n"}
+    return source | {f"VOC2007/labels/{stem}.txt": BOX for stem in stems}
+
+
+@pytest.mark.parametrize(
+    ("lists", "expected"),
+    [
+        ({}, {"train": "abc"}),
+        (
+            {"train.txt": "ab", "2007_train.txt": "a", "2007_val.txt": "b", "2007_test.txt": "c"},
+            {"train": "ab", "test": "c"},
+        ),
+        ({"fit.list": "a", "held.list": "b"}, {"train": "a", "valid": "b"}),
+    ],
+)
+def test_darknets_layout_and_lists_are_read(convert, lists, expected):
+    source = darknet(*"abc") | {
+        "voc.data": "classes= 2\ntrain  = /x/fit.list\nvalid = held.list\nnames = data/voc.names"
+    }
+    source |= {name: "".join(f"/x/VOC2007/JPEGImages/{stem}.jpg\n" for stem in stems) for name, stems in lists.items()}
+    out = convert(source | {"data/coco.names": "other\n"})
+    assert {name: "".join(dataset.keys()) for name, dataset in out.items()} == expected
+    assert out["train"][0]["labels"].tolist() == [1] and ("in no split" in out.messages) == ("valid" in expected)
+
+
+@pytest.mark.parametrize(
+    "rows", ["#Image ID\npug_10 26 2 16\nmy cat 1 1 1", "pug_10.jpg m/pug_10.png\n# old/other.jpg\nmy cat.jpg x.png"]
+)
+def test_lists_are_read_as_in_every_converter(convert, rows):
+    train = convert(darknet("pug_10", "my cat", "other") | {"train.txt": rows})["train"]
+    assert list(train.keys()) == ["pug_10", "my cat"]
+
+
+def test_a_yaml_may_count_as_many_classes_as_the_docs_say(convert):
+    assert len(convert(files(yaml="train: images/train\nnc: 100000"))["train"].schema["labels"].names) == 100_000
+    with pytest.raises(InputError, match="100,000"):
+        convert(files(yaml="train: images/train\nnc: 100001"))

@@ -1,0 +1,88 @@
+"""Pixels without a header, as bytes or as a list of numbers."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from shardrec import InputError
+from shardrec.conversion import measure, sniff, tfrecord
+
+from .rules import one_string
+from .sizes import sizes_in, stated_shape
+
+SHAPE_HINT = "Give --shape HEIGHT,WIDTH,CHANNELS, each a number or a feature's name; one may be ?."
+_BITS_OF_ONE = 0x3F800000  # This is the float32 1.0, read as an integer.
+
+
+class PixelDepth(NamedTuple):
+    values: int  # The bytes or numbers that each pixel has.
+    channels: int | None  # The channels that the record or the user states.
+
+
+@dataclass(frozen=True)
+class BarePixels:
+    """Reads one feature's pixels."""
+
+    name: str
+    shape: tuple[str, ...]  # The sides as the user gave them. If it is empty, the record states them.
+    dtype: str = "uint8"
+
+    def __call__(self, features: tfrecord.Features) -> np.ndarray:
+        values, (height, width, channels) = features[self.name], self._sides(features)
+        if not (self.shape or (height and width)):
+            raise InputError(f"the record gives no height and width for {self.name!r}.", hint=SHAPE_HINT)
+        shape = height or -1, width or -1, channels or (-1 if height and width else 1)
+        # The channels that a record states are its image's, and need not be its mask's. Only the user's are binding.
+        binding = len(self.shape) == 3 or "?" in self.shape
+        data = one_string(self.name, features) if isinstance(values, list) else None
+        try:
+            flat = np.frombuffer(data, self.dtype) if data else values
+            return flat.reshape(shape if binding else (*shape[:2], -1))
+        except ValueError:
+            size = f"{len(data):,} bytes" if data else f"{len(values):,} values"
+            sides = "x".join(str(side) if side > 0 else "?" for side in shape)
+            raise InputError(f"{self.name!r} has {size}, which do not make {sides} pixels.") from None
+
+    def ids(self, features: tfrecord.Features) -> np.ndarray:
+        """The pixels of a mask."""
+        ids = self(features)
+        if ids.dtype.kind == "i" and ids.max() >= _BITS_OF_ONE:
+            hint = f"Give --dtype {self.name}=float{8 * ids.itemsize}."
+            raise InputError("the mask's ids look like floats.", hint=hint)
+        return ids
+
+    def depth(self, features: tfrecord.Features) -> PixelDepth | None:
+        """How much each pixel holds, or None if the feature does not divide into pixels of the stated size."""
+        values = features[self.name]
+        size = len(values[0]) if isinstance(values, list) else len(values)
+        try:
+            height, width, channels = self._sides(features)
+        except InputError:
+            return None
+        if "?" in self.shape[:2]:
+            known = (height or 1) * (width or 1) * (channels or 1)
+            return None if size % known else PixelDepth(channels or 1, channels)
+        if not (height and width) or size % (height * width):
+            return None
+        return PixelDepth(size // (height * width), channels)
+
+    def _sides(self, features: tfrecord.Features) -> list[int | None]:
+        if self.shape:
+            return [*(_side(features, side) for side in self.shape), None][:3]
+        stated = stated_shape(features, self.name)
+        if not (stated[0] and stated[1]):  # A bare mask may lie beside an image file, which has the size.
+            strings = (values[0] for values in features.values() if isinstance(values, list) and values)
+            file = next((data for data in strings if sniff(data) in ("jpeg", "png")), None)
+            stated[:2] = measure(file)[:2] if file else (None, None)
+        return stated
+
+
+def _side(features: tfrecord.Features, side: str) -> int | None:
+    """One side of --shape, which is ?, a number or the name of a feature."""
+    if side == "?":
+        return None
+    sizes = sizes_in([side.encode()] if side.isdecimal() else features.get(side, []))
+    if len(sizes) != 1:
+        raise InputError(f"{side!r} gives no size for this record.")
+    return sizes[0]
