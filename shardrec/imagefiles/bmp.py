@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 SIGNATURE = rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0"
 
-_OS2_HEADER = 12
-_INDEX_LAYOUTS = {1: "P;1", 4: "P;4", 8: "P"}
+_FILE_HEADER_SIZE = 14
+_RUN_LENGTH_COMPRESSIONS = 1, 2
 
 
 def measure(data: bytes) -> tuple[int, int, int]:
@@ -27,36 +27,27 @@ def measure(data: bytes) -> tuple[int, int, int]:
 
 def decode(data: bytes, ids: bool) -> Decoded:
     file = _open(data)
-    ((decoder, _, offset, arguments),) = file.tile
-    assert isinstance(arguments, tuple)
-    header = data[14]
-    bits = data[24 if header == _OS2_HEADER else 28]
-    if decoder == "raw":
-        take(data, offset, (file.height - 1) * arguments[1] + (file.width * bits + 7) // 8)
-    if bits > 8:
-        return Decoded(pillow.pixels_of(pillow.load(file, data)), "bmp")
-    # Pillow takes the depth of a grey file from its palette, which is wrong when the palette is short.
-    mode, colours = file.mode, bytes(file.palette.palette) if file.palette else b""
-    indices = np.zeros((file.height, file.width, 1), np.uint8)
-    if decoder == "raw":
-        pillow.decode_into(indices, "P", memoryview(data)[offset:], "raw", _INDEX_LAYOUTS[bits], *arguments[1:])
-    else:
-        file._mode = "P"
-        indices[..., 0] = np.asarray(file)
-    if mode == "L" or (ids and mode == "1"):
-        return Decoded(indices, "bmp")
-    if mode == "1":
-        return Decoded(np.minimum(indices, 1) * np.uint8(255), "bmp")
-    palette = np.frombuffer(colours, np.uint8).reshape(-1, 3 if header == _OS2_HEADER else 4)
-    if ids:
-        return Decoded(indices, "bmp", palette=palette[:, 2::-1])
-    return Decoded(coloured(indices, palette[:, 2::-1]), "bmp")
+    mode = file.mode
+    if mode in ("1", "L"):
+        # Pillow drops a grey palette, and then takes the depth from its length. A blue first entry keeps it a palette.
+        first_entry = _FILE_HEADER_SIZE + data[_FILE_HEADER_SIZE]
+        data = data[:first_entry] + b"\xff" + data[first_entry + 1 :]
+        file = _open(data)
+    layout, entries = file.palette.getdata() if file.palette else ("BGR", b"")  # The layout is BGR or BGRX.
+    palette = np.frombuffer(bytes(entries), np.uint8).reshape(-1, len(layout))[:, 2::-1]
+    run_length = file.info["compression"] in _RUN_LENGTH_COMPRESSIONS
+    samples = pillow.samples_of(file if run_length else pillow.load(file, data))
+    if mode == "1" and not ids:
+        return Decoded(np.minimum(samples, 1) * np.uint8(255), "bmp")
+    if mode != "P":
+        return Decoded(samples, "bmp")
+    return Decoded(samples, "bmp", palette=palette) if ids else Decoded(coloured(samples, palette), "bmp")
 
 
 def _open(data: bytes) -> BmpImageFile:
     from PIL.BmpImagePlugin import BmpImageFile
 
-    take(data, 14, data[14])
+    take(data, _FILE_HEADER_SIZE, data[_FILE_HEADER_SIZE])
     file = BmpImageFile(io.BytesIO(data))
     check_image_shape(file.height, file.width, 3)
     return file

@@ -1,37 +1,29 @@
 """A decoded image, and the rules for its values that all formats share."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shardrec.errors import InputError, ShardrecError
+from shardrec.errors import InputError
 
 
 @dataclass(frozen=True)
 class Decoded:
-    pixels: np.ndarray  # (H, W, C), C-contiguous, writeable, in native byte order and in the stored frame
+    """The pixels of an image file, and what a writer must know to store them.
+
+    `pixels` is (H, W, C), C-contiguous, writeable and in native byte order. The EXIF `orientation`, 1 to 8, has not
+    been applied to it. `format` is the name that `sniff` gives. `lossy` is true of JPEG and AVIF, and of WebP, TIFF
+    and JPEG 2000 files that name a lossy method. `turbo` promises that `decode_turbo` gives exactly `pixels`.
+    `palette` is (N, 3) uint8 where ids are palette indices, and has an entry for each index that is used.
+    """
+
+    pixels: np.ndarray
     format: str
-    orientation: int = 1  # EXIF, 1 to 8; not applied to `pixels`
+    orientation: int = 1
     lossy: bool = False
-    turbo: bool = False  # `decode_turbo` on the same bytes gives exactly `pixels`
-    palette: np.ndarray | None = None  # (N, 3) uint8, where `pixels` are palette indices. It covers every index.
-
-
-@contextmanager
-def refusing(what: str) -> Iterator[None]:
-    """Turn whatever a parser or a library raises on bad bytes into an InputError."""
-    try:
-        yield
-    except ShardrecError:
-        raise
-    except MemoryError:
-        raise InputError(f"the {what} claims a size that does not fit in memory.") from None
-    except EOFError:
-        raise InputError(f"the {what} is cut short.") from None
-    except Exception as error:
-        raise InputError(f"the {what} is corrupt: {str(error).rstrip('.') or type(error).__name__}.") from error
+    turbo: bool = False
+    palette: np.ndarray | None = None
 
 
 def take(data: bytes, start: int, size: int) -> memoryview:
@@ -45,6 +37,10 @@ def several_images(what: str) -> InputError:
     return InputError(f"the file is {what}, not one image.", hint="Save the frames that you need as separate images.")
 
 
+def unread_format(name: str) -> InputError:
+    return InputError(f"{name} files are not read.", hint="Convert the file to JPEG, PNG or TIFF.")
+
+
 def lossy_ids(format: str) -> InputError:
     return InputError(
         f"the mask is a lossy {format.upper()} file, and lossy compression changes ids.",
@@ -53,7 +49,7 @@ def lossy_ids(format: str) -> InputError:
 
 
 def as_picture(decoded: Decoded) -> Decoded:
-    """With pixels of uint8, uint16 or float32, if one of those holds them exactly."""
+    """The same image in uint8, uint16 or float32. Raises InputError if none of those holds it exactly."""
     pixels, dtype = decoded.pixels, decoded.pixels.dtype
     hint = "Convert it to uint8, uint16 or float32."
     if dtype.kind not in "uif" or dtype.itemsize > 4:
@@ -67,6 +63,7 @@ def as_picture(decoded: Decoded) -> Decoded:
 
 
 def as_ids(decoded: Decoded) -> Decoded:
+    """The same image as integers. Raises InputError if it is lossy, or holds anything but whole numbers."""
     dtype = decoded.pixels.dtype
     if decoded.lossy:
         raise lossy_ids(decoded.format)
@@ -80,9 +77,9 @@ def _exact_integer_type(values: np.ndarray) -> np.dtype:
     """The first of uint8, uint16, int32 and int64 that holds these floats exactly."""
     if values.dtype.kind == "f" and np.array_equal(values, np.trunc(values)):
         low, high = float(values.min()), float(values.max())
-        for limits in map(np.iinfo, ("uint8", "uint16", "int32", "int64")):
-            if limits.min <= low and high <= limits.max:
-                return limits.dtype
+        for name in "uint8", "uint16", "int32", "int64":
+            if np.iinfo(name).min <= low and high <= np.iinfo(name).max:
+                return np.dtype(name)
     raise InputError(
         f"the mask holds {values.dtype.name} values that are not integer ids.", hint="Save it with an integer type."
     )
@@ -97,13 +94,18 @@ def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     """A view of stored pixels with an EXIF orientation applied."""
     if orientation > 4:
         pixels = pixels.swapaxes(0, 1)
-    return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+    row_step = -1 if orientation in (3, 4, 7, 8) else 1
+    column_step = -1 if orientation in (2, 3, 6, 7) else 1
+    return pixels[::row_step, ::column_step]
 
 
 def stretched(values: np.ndarray, white: int) -> np.ndarray:
     """Values from 0 to `white`, spread over the whole range of their unsigned type."""
     full = np.iinfo(values.dtype).max
-    return values if white == full else np.rint(np.arange(white + 1) / white * full).astype(values.dtype)[values]
+    if white == full:
+        return values
+    table = np.rint(np.arange(white + 1) / white * full).astype(values.dtype)
+    return table[values]
 
 
 def coloured(indices: np.ndarray, palette: np.ndarray, alpha: bytes = b"") -> np.ndarray:

@@ -11,23 +11,25 @@ Tags = dict[int, np.ndarray]
 
 ORIENTATION = 274
 _MAX_ENTRIES = 4096
-_RATIONAL = 5
-_TYPES = {1: "u1", 3: "u2", 4: "u4", _RATIONAL: "2u4", 7: "u1", 8: "u2", 9: "u4", 13: "u4", 16: "u8", 18: "u8"}
+_TEXT, _LONG, _RATIONAL, _BYTES = 2, 4, 5, 7
+# These are the types of value that hold integers or text, by their numbers in the TIFF standard.
+_TYPES = {1: "u1", 2: "u1", 3: "u2", 4: "u4", 5: "2u4", 7: "u1", 8: "u2", 9: "u4", 13: "u4", 16: "u8", 18: "u8"}
 
 
 def byte_order(data: bytes) -> str:
     return "<" if data[:2] == b"II" else ">"
 
 
-def read(data: bytes, wanted: Collection[int]) -> Iterator[Tags]:
-    """The wanted tags of each directory in the chain, as arrays of unsigned integers."""
+def read(data: bytes, wanted: Collection[int], first: int | None = None) -> Iterator[Tags]:
+    """The wanted tags of each directory, as arrays of unsigned integers. The chain starts at byte `first`, if given."""
     order = byte_order(data)
     big = b"+" in data[2:4]
     word = struct.Struct(order + ("Q" if big else "I"))
     counter = struct.Struct(order + ("Q" if big else "H"))
     entry = struct.Struct(order + ("HHQ8s" if big else "HHI4s"))
-    link, seen = word.size, {0}
-    while (start := word.unpack(take(data, link, word.size))[0]) not in seen:
+    start = first or word.unpack(take(data, word.size, word.size))[0]
+    seen = {0}
+    while start not in seen:
         seen.add(start)
         (entries,) = counter.unpack(take(data, start, counter.size))
         if entries > _MAX_ENTRIES:
@@ -36,11 +38,14 @@ def read(data: bytes, wanted: Collection[int]) -> Iterator[Tags]:
         for tag, kind, count, value in entry.iter_unpack(take(data, start + counter.size, entries * entry.size)):
             if tag in wanted and kind in _TYPES and count:
                 dtype = np.dtype(order + _TYPES[kind])
-                if count * dtype.itemsize > word.size:
-                    value = take(data, word.unpack(value)[0], count * dtype.itemsize)
+                size, (offset,) = count * dtype.itemsize, word.unpack(value)
+                if size > word.size:
+                    if kind == _TEXT and offset + size > len(data):  # No pixel depends on text.
+                        continue
+                    value = take(data, offset, size)
                 tags[tag] = np.frombuffer(value, dtype, count)
         yield tags
-        link = start + counter.size + entries * entry.size
+        (start,) = word.unpack(take(data, start + counter.size + entries * entry.size, word.size))
 
 
 def replaced(data: bytes, tags: Tags) -> bytes:
@@ -48,8 +53,9 @@ def replaced(data: bytes, tags: Tags) -> bytes:
     order = byte_order(data)
     values, entries = bytearray(len(data) % 2), []
     for tag, array in sorted(tags.items()):
-        kind = _RATIONAL if array.ndim == 2 else 7 if array.itemsize == 1 and len(array) > 8 else 4
-        value = array.astype("u1" if kind == 7 else order + "u4").tobytes()
+        is_bytes = array.itemsize == 1 and len(array) > 8
+        kind = _BYTES if is_bytes else _RATIONAL if array.ndim == 2 else _LONG
+        value = array.astype("u1" if is_bytes else order + "u4").tobytes()
         if len(value) > 4:
             position = len(data) + len(values)
             values += value + bytes(len(value) % 2)

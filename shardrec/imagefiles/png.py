@@ -1,42 +1,38 @@
-"""PNG at every depth, with its checksums verified, decoded by Pillow's C code straight into an array."""
+"""PNG at every depth, with its checksums verified.
 
+Pillow gets only the compressed rows, under a header chosen so that it hands back the stored samples unchanged.
+"""
+
+import io
 import struct
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 from fastcrc import crc32
 
 from shardrec.imagefiles import pillow
-from shardrec.imagefiles.decoded import Decoded, coloured, several_images, stretched, take
+from shardrec.imagefiles.decoded import Decoded, bands, coloured, several_images, stretched, take
 from shardrec.imagefiles.directories import exif_orientation
 from shardrec.limits import check_image_shape
 
-MAGIC = b"\x89PNG\r\n\x1a\n"
 SIGNATURE = rb"\x89PNG\r\n\x1a\n"
-CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
 
-_PALETTE = 3
-_DEPTHS = {0: (1, 2, 4, 8, 16), 2: (8, 16), 3: (1, 2, 4, 8), 4: (8, 16), 6: (8, 16)}
-_CHUNK = struct.Struct(">I4s")
+_MAGIC = b"\x89PNG\r\n\x1a\n"
+_GREY, _RGB, _PALETTE, _GREY_ALPHA, _RGBA = 0, 2, 3, 4, 6
+_CHANNELS = {_GREY: 1, _RGB: 3, _PALETTE: 1, _GREY_ALPHA: 2, _RGBA: 4}
+_DEPTHS = {_GREY: (1, 2, 4, 8, 16), _RGB: (8, 16), _PALETTE: (1, 2, 4, 8), _GREY_ALPHA: (8, 16), _RGBA: (8, 16)}
+_CHUNK_START = struct.Struct(">I4s")
+_WRITTEN_CHUNK_SIZE = 2**20
+_UP_FILTER = 2
+_BLANK = 0xA5
 _MAX_DEFLATE_RATIO = 1032
-_UNWRITTEN = 0xA5
-# The top, left, row step and column step of each pass.
-_INTERLACED = (0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1)
-# Filters depend only on the bits in a pixel, so any of Pillow's layouts of that size carries the bytes unchanged.
-# It has none of 48 or 64 bits: for those, one pass gives the high bytes and another the low ones.
-_LAYOUTS = {
-    1: ("P", "P;1"),
-    2: ("P", "P;2"),
-    4: ("P", "P;4"),
-    8: ("P", "P"),
-    16: ("I;16", "I;16"),
-    24: ("RGBX", "RGB"),
-    32: ("RGBA", "RGBA"),
-    48: ("RGB", "RGB;16B"),
-    64: ("RGBA", "RGBA;16B"),
-}
+# Each pass of an interlaced file holds the pixels at these rows and columns.
+_INTERLACED = (
+    np.s_[0::8, 0::8], np.s_[0::8, 4::8], np.s_[4::8, 0::4], np.s_[0::4, 2::4], np.s_[2::4, 0::2], np.s_[0::2, 1::2],
+    np.s_[1::2, :],
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -45,91 +41,156 @@ class _Header:
     height: int
     depth: int
     colour: int
-    interlaced: bool
+    interlaced: bool = False
 
     @property
-    def pixel_bits(self) -> int:
-        return self.depth * CHANNELS[self.colour]
+    def row_size(self) -> int:
+        """The bytes in a row before compression, with the one that names its filter."""
+        return 1 + (self.width * self.depth * _CHANNELS[self.colour] + 7) // 8
 
-    @property
-    def inflated_size(self) -> int:
-        passes = _INTERLACED if self.interlaced else [(0, 0, 1, 1)]
-        sizes = [(len(range(y, self.height, dy)), len(range(x, self.width, dx))) for y, x, dy, dx in passes]
-        return sum(rows * (1 + (columns * self.pixel_bits + 7) // 8) for rows, columns in sizes if columns)
+    def passes(self) -> Iterator[tuple[tuple[slice, slice], "_Header"]]:
+        """Where the pixels of each pass go, and the header that the pass would have as an image of its own."""
+        for rows, columns in _INTERLACED if self.interlaced else [np.s_[:, :]]:
+            height, width = len(range(self.height)[rows]), len(range(self.width)[columns])
+            if height and width:
+                yield (rows, columns), _Header(width, height, self.depth, self.colour)
+
+    def file_start(self) -> bytes:
+        return _MAGIC + _chunk(b"IHDR", struct.pack(">IIBB3x", self.width, self.height, self.depth, self.colour))
 
 
 def measure(data: bytes) -> tuple[int, int, int]:
     header = _header(data)
-    exif = next((body for kind, body in _chunks(data, verify=False) if kind == b"eXIf"), b"")
+    exif = next((body for kind, body in _chunks(data) if kind == b"eXIf"), b"")
     return header.height, header.width, exif_orientation(exif)
 
 
 def decode(data: bytes, ids: bool) -> Decoded:
     header = _header(data)
+    needed = {b"IHDR", b"IDAT", b"PLTE", b"tRNS"} if header.colour == _PALETTE else {b"IHDR", b"IDAT"}
     chunks: dict[bytes, list[memoryview]] = {}
-    for kind, body in _chunks(data, verify=True):
+    for kind, body in _chunks(data, verified=needed):
         chunks.setdefault(kind, []).append(body)
     if b"acTL" in chunks and b"fdAT" in chunks:
         raise several_images("an animated PNG")
     pixels = _samples(header, b"".join(chunks.get(b"IDAT", [])))
+    orientation = exif_orientation(chunks.get(b"eXIf", [b""])[0])
     palette = None
     if header.colour == _PALETTE and b"PLTE" in chunks:
-        palette = np.frombuffer(chunks[b"PLTE"][0], np.uint8).reshape(-1, 3)[:256]
-    if header.colour == _PALETTE and not ids:
+        colours = chunks[b"PLTE"][0]
+        palette = np.frombuffer(colours, np.uint8, len(colours) // 3 * 3).reshape(-1, 3)[:256]
+    if ids:
+        return Decoded(pixels, "png", orientation, palette=palette)
+    if header.colour == _PALETTE:
         if palette is None:
             raise ValueError("its palette is missing")
         pixels = coloured(pixels, palette, b"".join(chunks.get(b"tRNS", [])))
-    elif header.depth < 8 and not ids:
+    elif header.depth < 8:
         pixels = stretched(pixels, 2**header.depth - 1)
-    return Decoded(pixels, "png", exif_orientation(chunks.get(b"eXIf", [b""])[0]), palette=palette if ids else None)
+    return Decoded(pixels, "png", orientation)
+
+
+def encode_16_bit(pixels: np.ndarray) -> bytes:
+    """A file of (H, W, 1 to 4) uint16 pixels. Pillow writes that depth only in grey."""
+    height, width, channels = pixels.shape
+    samples = pixels.astype(">u2").reshape(height, -1).view(np.uint8)
+    rows = np.insert(samples, 0, _UP_FILTER, axis=1)
+    rows[1:, 1:] -= samples[:-1]
+    compressor = zlib.compressobj(strategy=zlib.Z_RLE)
+    stream = compressor.compress(rows.data) + compressor.flush()
+    pieces = (stream[start : start + _WRITTEN_CHUNK_SIZE] for start in range(0, len(stream), _WRITTEN_CHUNK_SIZE))
+    header = _Header(width, height, 16, (_GREY, _GREY_ALPHA, _RGB, _RGBA)[channels - 1])
+    return b"".join([header.file_start(), *(_chunk(b"IDAT", piece) for piece in pieces), _chunk(b"IEND", b"")])
+
+
+def _chunk(kind: bytes, body: bytes) -> bytes:
+    return _CHUNK_START.pack(len(body), kind) + body + crc32.iso_hdlc(kind + body).to_bytes(4)
 
 
 def _header(data: bytes) -> _Header:
     kind, width, height, depth, colour, methods, interlace = struct.unpack(">4sIIBBHB", take(data, 12, 17))
     if kind != b"IHDR" or depth not in _DEPTHS.get(colour, ()) or methods or interlace > 1:
         raise ValueError("its header is not valid")
-    check_image_shape(height, width, CHANNELS[colour])
+    check_image_shape(height, width, _CHANNELS[colour])
     return _Header(width, height, depth, colour, bool(interlace))
 
 
-def _chunks(data: bytes, verify: bool) -> Iterator[tuple[bytes, memoryview]]:
-    """The whole chunks before the end marker. If a cut took any pixels, decoding them finds it."""
-    view, start = memoryview(data), len(MAGIC)
-    while start + _CHUNK.size <= len(data):
-        size, kind = _CHUNK.unpack_from(data, start)
-        end = start + _CHUNK.size + size
+def _chunks(data: bytes, verified: Collection[bytes] = ()) -> Iterator[tuple[bytes, memoryview]]:
+    """The kind and body of each whole chunk. If a cut or a broken chunk hides any pixels, decoding them finds it."""
+    view, start = memoryview(data), len(_MAGIC)
+    while start + _CHUNK_START.size <= len(data):
+        size, kind = _CHUNK_START.unpack_from(data, start)
+        end = start + _CHUNK_START.size + size
         if kind == b"IEND" or end + 4 > len(data):
             return
-        if verify and crc32.iso_hdlc(view[start + 4 : end]) != int.from_bytes(view[end : end + 4]):
-            raise ValueError(f"checksum mismatch in its {kind.decode('latin-1')} chunk at byte {start:,}")
-        yield kind, view[end - size : end]
+        if kind in verified and crc32.iso_hdlc(view[start + 4 : end]) != int.from_bytes(view[end : end + 4]):
+            raise ValueError(f"checksum mismatch in its {kind.decode()} chunk at byte {start:,}")
+        if kind.isalpha():
+            yield kind, view[end - size : end]
         start = end + 4
 
 
 def _samples(header: _Header, stream: bytes) -> np.ndarray:
-    if header.inflated_size > len(stream) * _MAX_DEFLATE_RATIO:
+    size = sum(part.height * part.row_size for _, part in header.passes())
+    if size > len(stream) * _MAX_DEFLATE_RATIO:
         raise EOFError
-    mode, layout = _LAYOUTS[header.pixel_bits]
-    samples = _unfiltered(header, stream, mode, layout)
-    if header.pixel_bits > 32:
-        samples = np.stack([samples, _unfiltered(header, stream, mode, layout.replace("16B", "16L"))], axis=-1)
-    return samples.reshape(header.height, header.width, -1).view(">u2" if header.depth == 16 else "u1")
+    if header.interlaced or (header.depth == 16 and header.colour != _GREY):
+        return _samples_in_pieces(header, _inflated(stream, size))
+    samples = _unfiltered(header, stream)
+    if (samples[-1] == _BLANK).all():  # Pillow stops without a word if the stream ends between two rows.
+        _inflated(stream, size)
+    return samples
 
 
-def _unfiltered(header: _Header, stream: bytes, mode: str, layout: str) -> np.ndarray:
-    samples = np.empty((header.height, header.width, {"P": 1, "I;16": 2, "RGB": 3}.get(mode, 4)), np.uint8)
-    samples[-1] = _UNWRITTEN
-    pillow.decode_into(samples, mode, stream, "zip", layout, header.interlaced)
-    # Pillow stops without a word when the stream ends between two rows.
-    if (header.interlaced or (samples[-1] == _UNWRITTEN).all()) and not _inflates_to(stream, header.inflated_size):
+def _samples_in_pieces(header: _Header, inflated: bytes) -> np.ndarray:
+    """Decode each pass as an image of its own, and each byte of 16-bit samples, which Pillow would cut to 8 bits.
+
+    A filter combines a byte only with the same byte of other pixels, so the high and the low bytes are independent.
+    """
+    sample_size = 2 if header.depth == 16 else 1
+    samples = np.empty((header.height, header.width, _CHANNELS[header.colour], sample_size), np.uint8)
+    start = 0
+    for place, part in header.passes():
+        rows = np.frombuffer(inflated, np.uint8, part.height * part.row_size, start).reshape(part.height, -1)
+        start += rows.size
+        for byte in range(sample_size):
+            narrow_rows = np.hstack([rows[:, :1], rows[:, 1 + byte :: sample_size]])
+            stream = zlib.compress(narrow_rows.data, level=0)
+            samples[..., byte][place] = _unfiltered(replace(part, depth=min(part.depth, 8)), stream)
+    return samples.view(f">u{sample_size}")[..., 0]
+
+
+def _unfiltered(header: _Header, stream: bytes) -> np.ndarray:
+    from PIL import Image
+    from PIL.PngImagePlugin import PngImageFile
+
+    if header.depth < 8:  # Pillow scales shallow grey, but not palette indices.
+        header = replace(header, colour=_PALETTE)
+    file = PngImageFile(io.BytesIO(header.file_start() + _chunk(b"IDAT", b"")))
+    ((decoder, _, _, arguments),) = file.tile
+    mode = "RGBX" if file.mode == "RGB" else file.mode
+    shape = header.height, header.width, Image.getmodebands(mode)
+    samples = np.empty(shape, "<u2" if header.depth == 16 else "u1")
+    samples[-1] = _BLANK
+    # Decoding into the array's own memory saves a quarter of the time. Where Pillow does not share it, it is copied.
+    image = Image.frombuffer(mode, file.size, samples, "raw", mode, 0, 1)
+    image.frombytes(stream, decoder, arguments)
+    if (samples[-1] == _BLANK).all():
+        samples = pillow.samples_of(image)
+    return _without_fourth(samples) if mode == "RGBX" else samples
+
+
+def _without_fourth(pixels: np.ndarray) -> np.ndarray:
+    """RGBX as RGB. Copying a channel at a time is several times faster than one copy whose inner loop is 3 long."""
+    rgb = np.empty((*pixels.shape[:2], 3), pixels.dtype)
+    for rows in bands(pixels):
+        for channel in range(3):
+            rgb[rows, :, channel] = pixels[rows, :, channel]
+    return rgb
+
+
+def _inflated(stream: bytes, size: int) -> bytes:
+    inflated = zlib.decompressobj().decompress(stream, size)
+    if len(inflated) < size:
         raise EOFError
-    return pillow.without_fourth(samples) if mode == "RGBX" else samples
-
-
-def _inflates_to(stream: bytes, size: int) -> bool:
-    inflater, step = zlib.decompressobj(), 2**14
-    for start in range(0, len(stream), step):
-        size -= len(inflater.decompress(stream[start : start + step]))
-        if size <= 0 or inflater.eof:
-            break
-    return size <= 0
+    return inflated

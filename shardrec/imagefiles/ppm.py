@@ -1,6 +1,7 @@
 """Netpbm's PBM, PGM and PPM. Pillow cuts 16-bit colour to 8 bits and rescales ids, so NumPy reads them."""
 
 import re
+from itertools import islice
 
 import numpy as np
 
@@ -35,7 +36,7 @@ def decode(data: bytes, ids: bool) -> Decoded:
         raise ValueError(f"it holds a value above its stated maximum of {white}")
     pixels = values.astype(dtype.newbyteorder("=")).reshape(height, width, channels)
     if kind in b"14":
-        pixels ^= 1  # in a bitmap, 1 is black
+        pixels ^= 1  # In a bitmap, 1 is black.
     return Decoded(pixels if ids else stretched(pixels, white), "ppm")
 
 
@@ -44,7 +45,8 @@ def _header(data: bytes) -> tuple[tuple[int, int, int], int, int]:
     match = _HEADER.match(data)
     if not match:
         raise ValueError("its header is cut short or not valid")
-    width, height, white, *_ = *(int(number) for number in match.groups() if number), 1
+    width, height, *maximum = (int(number) for number in match.groups() if number)
+    white = maximum[0] if maximum else 1
     shape = height, width, 3 if data[1] in b"36" else 1
     check_image_shape(*shape)
     if not 0 < white < 2**16:
@@ -54,7 +56,7 @@ def _header(data: bytes) -> tuple[tuple[int, int, int], int, int]:
 
 def _from_text(text: bytes, count: int, digits: bool) -> np.ndarray:
     words = re.finditer(rb"\S" if digits else rb"\S+", text)
-    values = np.fromiter((int(word[0]) for word in words), np.uint16)
+    values = np.fromiter((int(word[0]) for word in islice(words, count)), np.uint16)
     if len(values) < count:
         raise EOFError
-    return values[:count]
+    return values

@@ -1,13 +1,16 @@
 """WebP, lossy and lossless."""
 
+import io
 import struct
 from collections.abc import Iterator
 
 import numpy as np
 
+from shardrec.errors import require
 from shardrec.imagefiles import pillow
 from shardrec.imagefiles.decoded import Decoded, several_images, take
 from shardrec.imagefiles.directories import exif_orientation
+from shardrec.imagefiles.failures import needing_memory
 from shardrec.limits import check_image_shape
 
 SIGNATURE = rb"RIFF....WEBP"
@@ -27,20 +30,27 @@ def measure(data: bytes) -> tuple[int, int, int]:
 
 
 def decode(data: bytes, ids: bool) -> Decoded:
-    # WebPImageFile wraps this same decoder, but applies Pillow's size limit and copies the pixels three more times.
-    from PIL._webp import WebPAnimDecoder
-
     height, width, orientation = measure(data)
     if _end(data) > len(data):
         raise EOFError
     kinds = [kind for kind, _ in _chunks(data)]
     if kinds.count(b"ANMF") > 1:
         raise several_images("an animated WebP")
-    decoder = WebPAnimDecoder(data)
-    pixels = np.frombuffer(decoder.get_next()[0], np.uint8).reshape(height, width, 4)
-    if decoder.get_info()[-1] != "RGBA":
-        pixels = pillow.without_fourth(pixels)
+    with needing_memory(height * width * 16):
+        pixels = _pixels(data, height * width)
     return Decoded(pixels, "webp", orientation, lossy=b"VP8 " in kinds)
+
+
+def _pixels(data: bytes, count: int) -> np.ndarray:
+    if count > 2 * pillow.size_limit():  # Pillow refuses to open a WebP file of this size.
+        return require("imagecodecs", "codecs", f"A WebP file of {count:,} pixels").webp_decode(data, index=0)
+    pillow.require_support("webp", "WebP")
+    from PIL.WebPImagePlugin import WebPImageFile
+
+    try:
+        return pillow.pixels_of(WebPImageFile(io.BytesIO(data)))
+    except EOFError as error:  # Pillow raises this for any failure, but the file is known not to be cut.
+        raise ValueError(error) from None
 
 
 def _end(data: bytes) -> int:

@@ -1,7 +1,6 @@
 """Arrays as standard image files."""
 
 import io
-import struct
 import zlib
 
 import numpy as np
@@ -12,8 +11,6 @@ from shardrec.imagefiles import png
 from shardrec.limits import check_image_shape
 
 _MAX_JPEG_SIDE = 65500
-_PNG_CHUNK_SIZE = 2**20
-_PNG_UP_FILTER = 2
 
 
 def encode(pixels: np.ndarray) -> bytes:
@@ -22,9 +19,10 @@ def encode(pixels: np.ndarray) -> bytes:
     check_image_shape(*pixels.shape)
     channels = pixels.shape[2]
     if channels <= 4 and pixels.dtype == np.uint8:
-        return _with_pillow(pixels, "PNG", compress_type=zlib.Z_RLE)  # Several times faster, and hardly larger.
+        # Run-length matching is several times faster than the default, and the file is hardly larger.
+        return _with_pillow(pixels, "PNG", compress_type=zlib.Z_RLE)
     if channels <= 4 and pixels.dtype == np.uint16:
-        return _deep_png(pixels)
+        return png.encode_16_bit(pixels)
     if channels == 1 and pixels.dtype in (np.int32, np.float32):
         return _with_pillow(pixels, "TIFF", compression="tiff_adobe_deflate")
     tifffile = require("tifffile", "codecs", f"Writing {channels} channels of {pixels.dtype} as TIFF")
@@ -58,22 +56,3 @@ def _with_pillow(pixels: np.ndarray, format: str, **options: str | int) -> bytes
     file = io.BytesIO()
     Image.fromarray(pixels if pixels.shape[2] > 1 else pixels[..., 0]).save(file, format, **options)
     return file.getvalue()
-
-
-def _deep_png(pixels: np.ndarray) -> bytes:
-    """16 bits a sample, which Pillow writes only in grey."""
-    height, width, channels = pixels.shape
-    samples = pixels.astype(">u2").reshape(height, -1).view(np.uint8)
-    rows = np.insert(samples, 0, _PNG_UP_FILTER, axis=1)
-    rows[1:, 1:] -= samples[:-1]
-    compressor = zlib.compressobj(strategy=zlib.Z_RLE)
-    stream = compressor.compress(rows.data) + compressor.flush()
-    colour = next(colour for colour, count in png.CHANNELS.items() if count == channels)
-    chunks = [
-        b"IHDR" + struct.pack(">IIBB3x", width, height, 16, colour),
-        *(b"IDAT" + stream[start : start + _PNG_CHUNK_SIZE] for start in range(0, len(stream), _PNG_CHUNK_SIZE)),
-        b"IEND",
-    ]
-    return png.MAGIC + b"".join(
-        (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4) for chunk in chunks
-    )
