@@ -39,8 +39,6 @@ class PictureOptions:
         unclear = [name for name in rest if name not in images + masks]
         if not images and not unclear:  # They cannot all be masks.
             unclear = rest
-        if not images and not unclear:
-            raise UsageError("every picture is named as a mask, and a sample needs an image.")
         if unclear and (images or len(unclear) > 1):
             raise InputError(
                 f"nothing says whether these are images or masks: {', '.join(unclear)}.",
