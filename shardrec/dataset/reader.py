@@ -110,20 +110,19 @@ class Reader:
             shapes[shapes[:, 2] > 0, 2] = dims[2]
         return shapes
 
-    def costs(self, rows: np.ndarray, windowed: bool = False, output_pixels: np.ndarray | None = None) -> Costs:
+    def costs(self, rows: np.ndarray, windowed: bool = False, output_pixels: np.ndarray | int | None = None) -> Costs:
         """An estimate from the index. `output_pixels` is the area of each output, if that is not its source's."""
         result, working = np.zeros(len(rows), np.int64), np.zeros(len(rows), np.int64)
         for name, field in self._fields.items():
-            if name not in self._in_shard:
-                result += self._catalog.items(name).counts[rows].clip(0) * np.int64(np.dtype(field.item_type).itemsize)
+            if name not in self._in_shard:  # The index holds it already, and its rows are small.
                 continue
             cells = self._catalog.cells(name).take(rows)
             working += cells["size"]
             if field.height_axis is None:
                 result += cells["size"]
                 continue
-            pixel_bytes = self._planes(name, rows, cells) * np.int64(np.dtype(field.dtype).itemsize)
-            source_pixels = cells["height"].astype(np.int64) * cells["width"]
+            pixel_bytes = self._planes(name, rows, cells) * np.dtype(field.dtype).itemsize
+            source_pixels = np.multiply(cells["height"], cells["width"], dtype=np.int64)
             if output_pixels is None or name in self._full_size:
                 result += source_pixels * pixel_bytes
             else:  # Without a window, an image may be larger than the one that gives the sample's size.
@@ -140,13 +139,13 @@ class Reader:
     def _find(self, name: str, row: int) -> ShardValue | np.ndarray | None:
         return self._catalog.value(name, row) if name in self._in_shard else self._catalog.items(name)[row]
 
-    def _planes(self, name: str, rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    def _planes(self, name: str, rows: np.ndarray, cells: np.ndarray) -> np.ndarray | int:
         """How many numbers a pixel has in each row: one for each channel, or for each object."""
         field = self._fields[name]
         if not field.per_object:
-            return np.maximum(cells["channels"], field.dims[-1] or 0)
+            return 1 if len(field.dims) == 2 else field.dims[2] or cells["channels"].astype(np.int64)
         if field.of:
-            return self._catalog.items(field.of).counts[rows].clip(0)
+            return np.maximum(self._catalog.items(field.of).counts[rows], 0)
         return cells["size"] // _SMALLEST_OUTLINE + 1
 
     def _survivors(self, name: str, row: int, window: Window, known: dict[str, Survivors | None]) -> Survivors | None:

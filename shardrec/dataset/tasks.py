@@ -1,5 +1,6 @@
 """Dividing samples among threads."""
 
+import math
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -31,7 +32,9 @@ def divide(costs: Costs, reads_wait: bool) -> list[Piece]:
         work[work > _WORTH_ITS_OWN_READ] = _PIECE_BYTES
     ends = work.cumsum()
     total = int(ends[-1])
-    count = -(-total // _PIECE_BYTES)
+    if total <= _PIECE_BYTES or len(work) == 1:
+        return [Piece(range(len(work)), total + max(costs.working.tolist()))]
+    count = math.ceil(total / _PIECE_BYTES)
     # Each sample goes to the piece in which its middle lies.
     piece_of_sample = ((ends - work / 2) * (count / total)).astype(np.int64)
     starts = [0, *(np.flatnonzero(piece_of_sample[1:] != piece_of_sample[:-1]) + 1).tolist()]

@@ -90,10 +90,13 @@ class Catalog:
 
     def shapes(self, name: str, rows: Any, rank: int = 3) -> np.ndarray:
         """Stored (height, width, channels)."""
-        words = self.cells(name).view("<u4").reshape(-1, 8)
-        shapes = words[rows, 4 : 4 + rank].astype(np.int64)
+        cells = self.cells(name)
+        # A cell's third word of 64 bits holds its height and width, and one look-up is much quicker than two.
+        sizes = np.ascontiguousarray(cells.view("<u8")[2::4][rows]).view("<u4").reshape(-1, 2)
+        shapes = np.empty((len(sizes), rank), np.int64)
+        shapes[:, :2] = sizes
         if rank == 3:
-            shapes[:, 2] &= 0xFFFF  # The channels share their word with the tile height.
+            shapes[:, 2] = cells["channels"][rows]
         return shapes
 
     def value(self, name: str, row: int) -> ShardValue | None:

@@ -117,7 +117,10 @@ class Decoding:
             return False
         out = self._arrays[name][places]
         if not spec.moves and images.shape == out.shape:
-            out[...] = images
+            if len(out) == len(self.valid):
+                self._arrays[name] = images
+            else:
+                out[...] = images
             return True
         moved = layout.geometry.take(places) if layout.geometry and spec.moves else None
         geometry = moved or Geometry.whole(self._shapes[name][places, :2])

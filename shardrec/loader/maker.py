@@ -1,6 +1,7 @@
 """Making batches. Every batch is laid out, decoded, perhaps mapped, and collated, and `_Job` takes those steps."""
 
 import itertools
+import math
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import numpy as np
 from shardrec.dataset import View
 from shardrec.dataset.reader import Costs, Reader
 from shardrec.dataset.tasks import Piece, divide
-from shardrec.errors import DamageError, MissingFileError, located
+from shardrec.errors import DamageError, MissingFileError, ShardrecError
 from shardrec.fields import Schema
 from shardrec.loader import checks
 from shardrec.loader.bounds import SizeBounds
@@ -129,8 +130,10 @@ class _Job:
         layout, padding = self._layout, self._maker.padding
         sizes = layout.sizes(moved=True)
         if padding and not self._maker.user_map:  # Every output then takes as much memory as the largest.
-            sizes = np.array([padding.to or sizes.max(axis=0)])
-        return self._maker.reader.costs(layout.rows, layout.geometry is not None, sizes[:, 0] * sizes[:, 1])
+            pixels = math.prod(padding.to or sizes.max(axis=0).tolist())
+        else:
+            pixels = sizes[:, 0] * sizes[:, 1]
+        return self._maker.reader.costs(layout.rows, layout.geometry is not None, pixels)
 
     def run(self, piece: Piece) -> None:
         if self._maker.user_map:
@@ -148,10 +151,12 @@ class _Job:
         assert user_map
         height, width = self._layout.sizes(moved=True)[place].tolist()
         position = self._layout.step.positions[place : place + 1]
-        with located(file=self._maker.view.path, key=key):
-            return user_map.run(
-                {"key": key, **sample}, self._epoch, position, (height, width), self._decoding.window(place)
-            )
+        window = self._decoding.window(place)
+        try:
+            return user_map.run({"key": key, **sample}, self._epoch, position, (height, width), window)
+        except ShardrecError as error:
+            error.at(file=self._maker.view.path, key=key)
+            raise
 
     def _collate(self) -> Batch:
         maker, layout, valid = self._maker, self._layout, self._decoding.valid

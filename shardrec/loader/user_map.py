@@ -59,9 +59,8 @@ class UserMap:
         result.pop("key", None)
         values, specs = {}, {}
         for name, value in result.items():
-            with located(field=name):
-                values[name] = self._as_array(name, value)
-                specs[name] = self._spec(name, values[name], size)
+            values[name] = value if isinstance(value, np.ndarray) else self._as_array(name, value)
+            specs[name] = self._spec(name, values[name], size)
         self._check_objects(values)
 
         new_size = self._size_of(values, specs, size)
@@ -98,7 +97,8 @@ class UserMap:
         spec = self.stored.get(name)
         if spec and spec.dtype and isinstance(value, list | tuple):
             # A list has lost its field's type and, if it is empty, its shape.
-            array = cast(as_array(value), spec.dtype.name)
+            with located(field=name):
+                array = cast(as_array(value), spec.dtype.name)
             return array.reshape([side or 0 for side in spec.dims]) if array.shape == (0,) else array
         is_array = hasattr(value, "__array__") or hasattr(value, "__array_interface__")
         stays_in_list = spec is not None and spec.dtype is None
@@ -107,7 +107,7 @@ class UserMap:
         try:
             array = np.asarray(value)
         except (TypeError, RuntimeError) as error:
-            raise UsageError(f"the function given as map= returned a value that is no array: {error}") from None
+            raise UsageError(f"the function given as map= returned no array: {error}", field=name) from None
         return array if array.dtype.kind in "biuf" else value
 
     def _spec(self, name: str, value: Any, size: Size) -> FieldSpec:
@@ -122,10 +122,14 @@ class UserMap:
             may_hold_classes = value.dtype.kind in "iu" and value.ndim in (1, 2)
             fill = self.fills.get(name, None if may_hold_classes else 0)
             return FieldSpec(None, value.dtype, (None,) * value.ndim, axis, fill, self.padding)
+        fits = value.ndim == len(stored.dims) and all(
+            side in (None, own) for side, own in zip(stored.dims, value.shape)
+        )
+        if fits and (value.dtype, axis) == (stored.dtype, stored.height_axis):
+            return stored
         becomes_float = isinstance(stored.field, Image) and stored.dtype != value.dtype and value.dtype.kind == "f"
         fill_is_stored = becomes_float and np.asarray(stored.fill).dtype.kind in "iu" and np.max(stored.fill) > 1
-        keeps_shape = stored.height_axis is None and value.shape == stored.dims
-        dims = stored.dims if keeps_shape else (None,) * value.ndim
+        dims = stored.dims if fits and axis == stored.height_axis else (None,) * value.ndim
         return replace(
             stored, dtype=value.dtype, dims=dims, height_axis=axis, bounds=None, fill_is_stored=fill_is_stored
         )
