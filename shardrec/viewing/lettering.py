@@ -13,11 +13,8 @@ from shardrec.errors import printable
 SIZE, LINE = 13, 18  # Pixels.
 _LONGEST = 400  # Characters. No picture has room for more.
 _UNASSIGNED = "\U0010ffff"
-_FONTS = (
-    *("DejaVuSans.ttf", "NotoSansCJK-Regular.ttc", "wqy-microhei.ttc", "wqy-zenhei.ttc", "FreeSans.ttf"),  # Linux
-    *("Arial Unicode.ttf", "Hiragino Sans GB.ttc", "AppleSDGothicNeo.ttc"),  # macOS
-    *("segoeui.ttf", "msyh.ttc", "malgun.ttf", "Nirmala.ttf", "LeelawUI.ttf"),  # Windows
-)
+# Pillow looks for these in the system's font folders. They are the usual ones of Linux, macOS and Windows.
+_FONTS = "DejaVuSans.ttf", "NotoSansCJK-Regular.ttc", "Arial Unicode.ttf", "segoeui.ttf", "msyh.ttc", "malgun.ttf"
 
 
 @dataclass(frozen=True)
@@ -25,14 +22,14 @@ class Lettering:
     """One line of text, ready to draw."""
 
     text: str
-    font: Any
+    font: ImageFont.FreeTypeFont
 
     @classmethod
     def fit(cls, text: str, room: float) -> "Lettering":
-        """Shortened in the middle to `room` pixels. Characters that no font has are spelled as their codes."""
+        """The text, shortened in the middle to `room` pixels. Characters that no font has become their codes."""
         text = printable(_shortened(text, _LONGEST))
-        font = next((font for font in _fonts(text) if all(_has(font, c) for c in text)), None)
-        if font is None:
+        font = _load(None)
+        if not text.isascii():
             font = max(_fonts(text), key=lambda font: sum(_has(font, c) for c in text))
             text = "".join(c if _has(font, c) else c.encode("unicode_escape").decode() for c in text)
         shown, length = text, len(text)
@@ -46,7 +43,7 @@ class Lettering:
         return round(self.font.getlength(self.text))
 
     def draw(self, pen: ImageDraw.ImageDraw, left: float, top: float, color: tuple[int, ...]) -> None:
-        """On a line `LINE` high."""
+        """Draw the text on a line that is `LINE` pixels high."""
         pen.text((left, top + SIZE), self.text, color, self.font, anchor="ls")
 
 
@@ -55,15 +52,14 @@ def _shortened(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length // 2]}...{text[len(text) - (length + 1) // 2 :]}"
 
 
-def _fonts(text: str) -> Iterator[Any]:
+def _fonts(text: str) -> Iterator[ImageFont.FreeTypeFont]:
+    """Pillow's own font, and the installed ones that may have the text's characters. Noto has one for each script."""
     scripts = dict.fromkeys(unicodedata.name(c, "?").split()[0].title() for c in text if c.isalpha())
-    names = None, *_FONTS, *(f"NotoSans{script}-Regular.ttf" for script in scripts)
-    return filter(None, map(_load, names))
+    return filter(None, map(_load, [None, *_FONTS, *(f"NotoSans{script}-Regular.ttf" for script in scripts)]))
 
 
 @lru_cache
 def _load(name: str | None) -> Any:
-    """Pillow looks in the system's font folders. None is the Latin font that it ships with."""
     try:
         return ImageFont.truetype(name, SIZE) if name else ImageFont.load_default(SIZE)
     except OSError:
@@ -71,15 +67,8 @@ def _load(name: str | None) -> Any:
 
 
 @lru_cache(4096)
-def _has(font: Any, character: str) -> bool:
-    """A font draws every character that it lacks as the same box."""
-    plain = _unshaped(font)
-    return character == " " or bytes(plain.getmask(character)) != bytes(plain.getmask(_UNASSIGNED))
-
-
-@lru_cache
-def _unshaped(font: Any) -> Any:
-    """Shaping would give a lone accent something to sit on, and so another box."""
-    if font.layout_engine == ImageFont.Layout.BASIC:
-        return font
-    return font.font_variant(layout_engine=ImageFont.Layout.BASIC)
+def _has(font: ImageFont.FreeTypeFont, character: str) -> bool:
+    """A font draws every character that it lacks as the same box, unless shaping adds something for it to sit on."""
+    is_unshaped = font.layout_engine == ImageFont.Layout.BASIC
+    unshaped = font if is_unshaped else font.font_variant(layout_engine=ImageFont.Layout.BASIC)
+    return character == " " or bytes(unshaped.getmask(character)) != bytes(unshaped.getmask(_UNASSIGNED))
