@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from shardrec.dataset import Dataset
+from shardrec.dataset import Dataset, view_of
 from shardrec.errors import printable
 from shardrec.viewing import summary
 
@@ -35,7 +35,7 @@ def _facts(ds: Dataset) -> dict[str, Any]:
         "path": ds.path,
         "samples": len(ds),
         "bytes": ds.stored_bytes,
-        "shards": summary.shard_count(ds),
+        "shards": view_of(ds).shard_count,
         "fields": [spec | field.json() for spec, field in zip(ds.schema.specs(), summary.summarize(ds))],
         "notes": vars(ds.notes),
         "metadata": ds.metadata,

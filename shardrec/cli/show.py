@@ -9,6 +9,7 @@ import click
 import shardrec
 from shardrec import viewing
 from shardrec.errors import StorageError, UsageError, printable
+from shardrec.viewing.pictures import COUNT, WIDTH
 
 _PICTURES = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
 
@@ -16,13 +17,13 @@ _PICTURES = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
 @click.command("show")
 @click.argument("dataset")
 @click.option("-o", "--output", required=True, type=Path, metavar="FILE", help="A .png, .jpg, .webp or .html file.")
-@click.option("-n", "--count", type=click.IntRange(1, 1000), default=viewing.COUNT, show_default=True, help="Samples.")
+@click.option("-n", "--count", type=click.IntRange(1, 1000), default=COUNT, show_default=True, help="Samples.")
 @click.option("--seed", type=int, help="Draws other random samples.")
 @click.option("--key", "keys", multiple=True, metavar="KEY", help="Draw this sample. May be repeated.")
 @click.option("--index", "positions", multiple=True, type=int, metavar="N", help="The same, by position.")
 @click.option("--containing", multiple=True, metavar="CLASS", help="Only samples with this class. May be repeated.")
 @click.option("--field", "fields", multiple=True, metavar="NAME", help="Draw only this field. May be repeated.")
-@click.option("--width", type=int, metavar="PIXELS", help=f"Of the sheet.  [default: {viewing.WIDTH}]")
+@click.option("--width", type=int, metavar="PIXELS", help=f"Of the sheet.  [default: {WIDTH}]")
 @click.option("--opacity", type=float, help="Of masks, from 0 to 1.  [default: 0.5]")
 @click.option("--band", "bands", multiple=True, type=int, metavar="N", help="Once for grey, or for red, green, blue.")
 @click.option("--names/--no-names", default=None, help="Whether boxes carry their class's name.")

@@ -8,25 +8,25 @@ import numpy as np
 
 from shardrec.dataset import Dataset
 from shardrec.errors import UsageError
-from shardrec.exports.job import Job, as_json
+from shardrec.exports.job import ExportJob, as_json
 from shardrec.exports.paths import Stems, suffix_of
 from shardrec.fields import Areas, Array, Boxes, Image, InstanceMasks, Json, Keypoints, Labels, Schema, Text
 
 
-class _Entry(NamedTuple):
+class _ExportedImage(NamedTuple):
     image: dict[str, Any]
     objects: list[dict[str, Any]] | None  # None where the image is not annotated.
     captions: list[Any]
 
 
-def write(job: Job, name: str | None = None) -> list[str]:
-    name, layout = job.name(name), _Layout(job.ds)
+def write(job: ExportJob, name: str | None = None) -> list[str]:
+    name, layout = job.name(name), _CocoLayout(job.ds)
     names = job.ds.column("file_name") if "file_name" in layout.fields else [None] * len(job.ds)
     stems = map(Stems().claim, (own or key for own, key in zip(names, job.ds.keys())))
     images: dict[str, list[dict[str, Any]]] = {"instances": [], "image_info": []}
     captions, numbers = [], count(1)
 
-    def entry(position: int, sample: dict[str, Any], stem: str) -> _Entry:
+    def entry(position: int, sample: dict[str, Any], stem: str) -> _ExportedImage:
         if (data := job.ds.encoded(position, layout.image, exact=True)) is None:
             raise UsageError("the sample has no image.", hint="Export a view without such samples.")
         job.save(f"{name}/{stem}{suffix_of(data)}", data)
@@ -49,8 +49,8 @@ def write(job: Job, name: str | None = None) -> list[str]:
     return layout.messages()
 
 
-class _Layout:
-    """Which field goes where."""
+class _CocoLayout:
+    """Which of a dataset's fields fill which parts of COCO's JSON."""
 
     def __init__(self, ds: Dataset) -> None:
         self.ds, schema = ds, ds.schema
@@ -78,6 +78,7 @@ class _Layout:
         return [f"COCO has no place for these fields, so they were left out: {', '.join(left)}."] if left else []
 
     def _image_ids(self) -> list[Any]:
+        """The field `image_id` if its values are distinct, or else numbers from 1."""
         field = self.ds.schema.get("image_id")
         if isinstance(field, Text) or (isinstance(field, Array) and not field.dims and "int" in field.dtype):
             ids = self.ds.column("image_id")
@@ -88,7 +89,7 @@ class _Layout:
         return list(range(1, len(self.ds) + 1))
 
     def _has_object_ids(self) -> bool:
-        """A view may repeat them, and COCOeval takes an id of 0 for no match."""
+        """Whether the stored ids can be used. A view may repeat some, and COCOeval takes an id of 0 for no match."""
         field = self.ds.schema["object_ids"] if "object_ids" in self.numbers else None
         if field is None or field.dtype != "int64" or field.dims != (None,):
             return False
@@ -96,18 +97,19 @@ class _Layout:
         return len(np.unique(ids[ids > 0])) == len(ids) == len(self.ds.column(self.boxes).items)
 
     def _categories(self) -> dict[int, dict[str, Any]]:
-        """By label. The source's ids are used where it had numbers."""
+        """The category of each label. The source's ids are used where it had numbers."""
         field: Any = self.ds.schema[self.labels] if self.labels else Labels(["object"])
         if field.names is None:
             names = {label: str(label) for label in np.unique(self.ds.column(str(self.labels)).items).tolist()}
         else:
             names = dict(enumerate(field.names))
-        own = field.ids and len({id for id in field.ids if isinstance(id, int)}) == len(field.ids)
+        has_ids = field.ids and len({id for id in field.ids if isinstance(id, int)}) == len(field.ids)
         known: dict[str, dict[str, Any]] = {}
         for category in (category for file in self.about for category in file.get("categories", ())):
             known[category["name"]] = category | known.get(category["name"], {})
         return {
-            label: self._described(known.get(name, {})) | {"id": field.ids[label] if own else label + 1, "name": name}
+            label: self._described(known.get(name, {}))
+            | {"id": field.ids[label] if has_ids else label + 1, "name": name}
             for label, name in names.items()
         }
 
@@ -125,7 +127,7 @@ class _Layout:
         about = {key: file[key] for file in reversed(self.about) for key in ("info", "licenses") if key in file}
         return json.dumps({"info": {}, "licenses": [], **about, "images": images, **categories, **more}).encode()
 
-    def entry(self, position: int, sample: dict[str, Any], file_name: str) -> _Entry:
+    def entry(self, position: int, sample: dict[str, Any], file_name: str) -> _ExportedImage:
         height, width = self.sizes[position, :2].tolist()
         image = {"id": self.image_ids[position], "file_name": file_name, "height": height, "width": width}
         captions = self._json(sample, "captions", list)
@@ -137,9 +139,10 @@ class _Layout:
             objects = [
                 _attributes(extra) | self._object(sample, row, image, outlines) for row, extra in enumerate(extras)
             ]
-        return _Entry(self._json(sample, "image_info", dict) | image, objects, captions)
+        return _ExportedImage(self._json(sample, "image_info", dict) | image, objects, captions)
 
     def _json(self, sample: dict[str, Any], name: str, kind: type) -> Any:
+        """A metadata field's value if it is of this kind and JSON can hold it, or else an empty one."""
         value = sample[name] if name in self.fields else None
         return value if isinstance(value, kind) and as_json(value) else kind()
 
@@ -178,6 +181,7 @@ def _source_files(ds: Dataset) -> list[dict[str, Any]]:
 
 
 def _chosen(schema: Schema, kind: type, usual: str) -> str | None:
+    """The name of the only field of this kind or, among several, the usual name."""
     names = [name for name, field in schema.items() if isinstance(field, kind)]
     if len(names) > 1 and usual not in names:
         raise UsageError(f"COCO has room for only one of {', '.join(names)}.", hint="Select the fields with --field.")

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from shardrec.exports.job import Job, as_json
+from shardrec.exports.job import ExportJob, as_json
 from shardrec.exports.paths import Stems, suffix_of
 from shardrec.fields import Bytes, InstanceMasks, Json, Raster
 from shardrec.format.packing import pack
 
-_LARGEST_INLINE = 4096  # Numbers.
+_LARGEST_INLINE = 4096  # An array of more numbers than this gets a file of its own.
 
 
-def write(job: Job) -> list[str]:
+def write(job: ExportJob) -> list[str]:
     names = Stems()
     folders = {name: names.claim(name.replace("/", "_")) for name in job.ds.schema}
     with job.create("samples.jsonl") as file:
@@ -24,7 +24,7 @@ def write(job: Job) -> list[str]:
     return []
 
 
-def _line(job: Job, folders: dict[str, str], position: int, sample: dict[str, Any], stem: str) -> bytes:
+def _line(job: ExportJob, folders: dict[str, str], position: int, sample: dict[str, Any], stem: str) -> bytes:
     files, values = {}, {}
     for name in job.ds.schema:
         value, suffix = _value(job, position, name, sample.get(name))
@@ -35,7 +35,7 @@ def _line(job: Job, folders: dict[str, str], position: int, sample: dict[str, An
     return json.dumps({"key": sample["key"], "files": files, "values": values}).encode() + b"\n"
 
 
-def _value(job: Job, position: int, name: str, value: Any) -> tuple[Any, str | None]:
+def _value(job: ExportJob, position: int, name: str, value: Any) -> tuple[Any, str | None]:
     """Something that JSON holds exactly, or else a file's bytes and its suffix."""
     field = job.ds.schema[name]
     if isinstance(field, Raster):

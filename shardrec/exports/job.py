@@ -1,4 +1,4 @@
-"""What every export does: work on all cores, in a folder that gets its name last."""
+"""What every export does: work on all cores, in a hidden folder that is renamed once it is whole."""
 
 import json
 import os
@@ -13,12 +13,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
+from tqdm import tqdm
+
 from shardrec.dataset import Dataset, view_of
-from shardrec.errors import ShardrecError, StorageError, UsageError, located
+from shardrec.dataset.tasks import Piece, divide
+from shardrec.errors import ShardrecError, StorageError, UsageError, located, whole
 from shardrec.threads import ahead
 
 T = TypeVar("T")
-_TASK_BYTES, _TASK_SAMPLES = 256 << 10, 64
 
 
 @dataclass(frozen=True)
@@ -48,42 +50,44 @@ def staged(out: str | os.PathLike[str]) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-class Job(ExitStack):
+class ExportJob(ExitStack):
     """One dataset on its way into one folder. Leaving it stops its threads."""
 
     def __init__(self, ds: Dataset, folder: Path, threads: int | None, progress: bool | None) -> None:
         super().__init__()
         self.ds, self.folder, self.progress, self.bytes = ds, folder, progress, 0
-        self.threads = threads or view_of(ds).threads()
+        self.threads = view_of(ds).threads() if threads is None else whole("threads", threads, least=1)
         self._counting = threading.Lock()
         # Pixels are asked for as files or outlines, so that they need not be decoded.
         self._plain = ds.select(*(name for name, field in ds.schema.items() if field.height_axis is None))
 
     def name(self, given: str | None) -> str:
         """What the files are named after: by default, the dataset's folder."""
-        if given is not None and not re.fullmatch(r"\w[\w.-]{0,99}", given):
+        if given is not None and not (isinstance(given, str) and re.fullmatch(r"\w[\w.-]{0,99}", given)):
             raise UsageError(f"the name {given!r} must be made of letters, digits, '_', '-' and '.'.")
         own = re.split(r"[/\\]", self.ds.path)[-1]
         return given or (own if re.fullmatch(r"\w[\w-]{0,49}", own) else "data")
 
     def each(self, work: Callable[[int, dict[str, Any], Any], T], extras: Iterable[Any]) -> Iterator[T]:
-        """`work(position, the sample without its pixels, its extra)` in order. `extras` is read on this thread."""
-        from tqdm import tqdm
+        """Call `work(position, sample, extra)` on threads, and give its results in order.
 
-        def run(task: list[tuple[int, Any]]) -> list[T]:
+        The sample comes without its pixels. `extras` has an entry for each sample, and is read on this thread.
+        """
+
+        def run(task: tuple[Piece, list[Any]]) -> list[T]:
+            (positions, _), own_extras = task
             results = []
-            for (position, extra), sample in zip(task, self._plain.__getitems__([position for position, _ in task])):
+            for position, sample, extra in zip(positions, self._plain.__getitems__(positions), own_extras):
                 with located(key=sample["key"]):
                     results.append(work(position, sample, extra))
             return results
 
-        size = min(max(_TASK_BYTES * view_of(self.ds).stored_rows // (self.ds.stored_bytes or 1), 1), _TASK_SAMPLES)
-        pairs = zip(range(len(self.ds)), extras)
+        view, remaining = view_of(self.ds), iter(extras)
+        pieces = divide(view.reader.costs(view.selection.array()), view.parallel_reads > 1) if len(view) else []
+        tasks = ((piece, list(islice(remaining, len(piece.places)))) for piece in pieces)
         hidden = None if self.progress is None else not self.progress
         bar = self.enter_context(tqdm(total=len(self.ds), unit=" samples", disable=hidden, leave=False))
-        for results in self.enter_context(
-            closing(ahead(run, iter(lambda: list(islice(pairs, size)), []), self.threads))
-        ):
+        for results in self.enter_context(closing(ahead(run, tasks, self.threads, size_of=lambda task: task[0].bytes))):
             yield from results
             bar.update(len(results))
 

@@ -10,7 +10,7 @@ _OURS = re.compile(r"\.(?=(jpe?g|png|webp|tiff?|bmp|gif|ppm|bin|npy|msgpack|json
 _IMAGE_SUFFIX = re.compile(r"(?<=[^/])\.(jpe?g|png|webp|tiff?|bmp|gif|ppm)$", re.IGNORECASE)
 _UNSAFE = re.compile(r'[<>:"\\|?*]|^[. ]|[. ]$|~(?=\d)|^$')  # On Windows, A~1 may be another name's short form.
 _DEVICE = re.compile(r"^(?=(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\.|$))", re.IGNORECASE)
-_LONGEST = 160  # Bytes.
+_LONGEST = 160  # A key is cut to this many bytes, to leave room within the systems' limits.
 
 
 class Stems:

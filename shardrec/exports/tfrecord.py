@@ -8,7 +8,7 @@ import numpy as np
 
 from shardrec import imagefiles
 from shardrec.errors import UsageError, whole
-from shardrec.exports.job import Job, as_json
+from shardrec.exports.job import ExportJob, as_json
 from shardrec.fields import Bytes, InstanceMasks, Json, Raster, Text
 from shardrec.format import tfrecord
 from shardrec.format.packing import pack
@@ -16,7 +16,7 @@ from shardrec.format.packing import pack
 SHARD_BYTES = 128 << 20
 
 
-def write(job: Job, name: str | None = None, shard_bytes: int = SHARD_BYTES) -> list[str]:
+def write(job: ExportJob, name: str | None = None, shard_bytes: int = SHARD_BYTES) -> list[str]:
     name, count = job.name(name), 0
     shard_bytes = whole("shard_bytes", shard_bytes, least=1)
     shapes = {key: job.ds.shapes(key) for key, field in job.ds.schema.items() if isinstance(field, Raster)}
@@ -34,7 +34,7 @@ def write(job: Job, name: str | None = None, shard_bytes: int = SHARD_BYTES) -> 
     return []
 
 
-def _record(job: Job, shapes: dict[str, np.ndarray], position: int, sample: dict[str, Any], _: None) -> bytes:
+def _record(job: ExportJob, shapes: dict[str, np.ndarray], position: int, sample: dict[str, Any], _: None) -> bytes:
     features = {"key": [sample["key"].encode()]}
     for name, field in job.ds.schema.items():
         if isinstance(field, Raster):
@@ -49,7 +49,7 @@ def _record(job: Job, shapes: dict[str, np.ndarray], position: int, sample: dict
     return tfrecord.frame(tfrecord.serialize(features))
 
 
-def _raster(job: Job, position: int, name: str, shape: list[int]) -> tfrecord.Features:
+def _raster(job: ExportJob, position: int, name: str, shape: list[int]) -> tfrecord.Features:
     """JPEG or PNG, or bare values where neither can hold them: TensorFlow reads no TIFF."""
     if not shape[0]:
         return {}
@@ -60,7 +60,7 @@ def _raster(job: Job, position: int, name: str, shape: list[int]) -> tfrecord.Fe
     return parts | {"/format": [str(imagefiles.sniff(data)).encode()], "/encoded": [data]}
 
 
-def _instances(job: Job, position: int, name: str) -> tfrecord.Features:
+def _instances(job: ExportJob, position: int, name: str) -> tfrecord.Features:
     if (outlines := job.ds.outlines(position, name)) is None:
         return {}
     masks = job.ds.select(name)[position][name]

@@ -13,7 +13,7 @@ Ticks: TypeAlias = Sequence[tuple[float, str]]  # The share of the axis, and the
 _WIDTH, _HEIGHT = 340, 220
 _LEFT, _RIGHT, _TOP, _BOTTOM = 44, 320, 22, 180
 _ACCENT = "#3d7be0"
-_GRID = 40  # Sizes closer than the axis over this are one dot.
+_GRID = 40  # Each axis is cut into this many steps, and the sizes in one square become one dot.
 
 
 def sizes(heights: np.ndarray, widths: np.ndarray) -> Markup:
@@ -47,11 +47,8 @@ def ratios(title: str, values: np.ndarray, across: str, up: str) -> Markup:
     # Bars are centred on the ticks, since round values such as 1 are the commonest.
     counts = np.bincount(np.rint((powers - low) * per_doubling).astype(int), minlength=(high - low) * per_doubling + 1)
     ticks = [
-        (
-            ((power - low) * per_doubling + 0.5) / len(counts),
-            _short(2**power) if power >= 0 else f"1/{_short(2**-power)}",
-        )
-        for power in range(low, high + 1, -(-(high - low) // 6))
+        (((power - low) * per_doubling + 0.5) / len(counts), _power_of_two(power))
+        for power in range(low, high + 1, math.ceil((high - low) / 6))
     ]
     return _histogram(title, counts, lambda bar: f"about {2 ** (low + bar / per_doubling):.3g}", (across, ticks), up)
 
@@ -59,7 +56,7 @@ def ratios(title: str, values: np.ndarray, across: str, up: str) -> Markup:
 def amounts(title: str, values: np.ndarray, across: str, up: str) -> Markup:
     """A histogram of whole numbers from 0."""
     end, marks = _linear(values.max())
-    step = -(-end // 50)
+    step = math.ceil(end / 50)
     counts = np.bincount(values // step, minlength=end // step + 1)
     ticks = [((share * end + 0.5) / step / len(counts), text) for share, text in marks]
 
@@ -70,7 +67,7 @@ def amounts(title: str, values: np.ndarray, across: str, up: str) -> Markup:
 
 
 def bar(share: float, color: str) -> Markup:
-    """For a table's cell. Any share above 0 can be seen."""
+    """A bar for a table. Any share above 0 is wide enough to be seen."""
     filled = tag("rect", width=f"{max(100 * share, 1.0) if share else 0:.1f}%", height=12, rx=2, fill=color)
     return tag("svg", filled, width="100%", height=12, aria_hidden="true")
 
@@ -110,8 +107,12 @@ def _chart(title: str, marks: Sequence[Markup], x: tuple[str, Ticks], y: tuple[s
 def _linear(most: int) -> tuple[int, Ticks]:
     """A round end for an axis from 0, and its ticks."""
     step = next(m * 10**power for power in range(20) for m in (1, 2, 5) if 5 * m * 10**power >= most)
-    end = max(-(-int(most) // step), 1) * step
+    end = max(math.ceil(most / step), 1) * step
     return end, [(value / end, _short(value)) for value in range(0, end + 1, step)]
+
+
+def _power_of_two(power: int) -> str:
+    return _short(2**power) if power >= 0 else f"1/{_short(2**-power)}"
 
 
 def _short(value: int) -> str:

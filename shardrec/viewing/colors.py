@@ -15,7 +15,7 @@ _PALETTE = (
     (0, 229, 229), (198, 240, 40), (240, 70, 240), (64, 96, 255), (229, 40, 40), (255, 176, 190),
 )  # fmt: skip
 _GOLDEN_TURN = 0.381966  # Hues this far apart never come back to the same place.
-_CLIPPED = 1  # Percent, at each end of a stretch.
+_CLIPPED = 1  # A stretch clips this percentage of the values at each end.
 
 
 def class_name(field: Any, label: int) -> str:

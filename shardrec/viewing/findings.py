@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,21 +12,21 @@ from shardrec.conversion.failures import describe_note
 from shardrec.dataset import Dataset, view_of
 from shardrec.dataset.classes import class_fields
 from shardrec.fields import Boxes, Mask
-from shardrec.viewing.summary import counted
+from shardrec.viewing.units import counted
 
 Places: TypeAlias = Sequence[tuple[str, int]]  # Samples, as their split and their position in it.
 
 _EXAMPLES = 100
-# How much is read to compare images. A read counts as at least so many bytes, more where it waits on a network.
-_COMPARED_BYTES, _LOCAL_READ, _REMOTE_READ = 1 << 30, 32 << 10, 8 << 20
+_COMPARED_BYTES = 1 << 30  # The most that is read to compare images.
+_LOCAL_READ, _REMOTE_READ = 32 << 10, 8 << 20  # Each read takes time, so it counts as at least this many bytes.
 
 
 @dataclass(frozen=True)
 class Finding:
-    split: str  # Empty if it concerns several, or there is only one.
+    split: str  # It is empty if the finding concerns several splits, or there is only one.
     text: str
     count: int
-    examples: list[str]  # The first of them.
+    examples: list[str]  # The first few of the things that were counted.
 
     @classmethod
     def of(cls, split: str, text: str, count: int, examples: Iterable[str] = ()) -> "Finding":
@@ -76,13 +76,12 @@ def _conversion(split: str, ds: Dataset) -> Iterator[Finding]:
 
 
 def _identical_images(splits: Mapping[str, Dataset]) -> Iterator[Finding]:
-    """Equal checksums are compared byte for byte as far as the budget goes: those across splits first, then pairs."""
+    """Images with equal checksums are compared byte for byte while the budget lasts, those across splits first."""
     kinds: dict[str, list[Places]] = defaultdict(list)
     budget = _COMPARED_BYTES
     for size, places in sorted(_equal_checksums(splits), key=lambda group: (not _across(group[1]), len(group[1]))):
-        cost = len(places) * max(
-            size, _REMOTE_READ if view_of(splits[places[0][0]]).parallel_reads > 1 else _LOCAL_READ
-        )
+        is_remote = view_of(splits[places[0][0]]).parallel_reads > 1
+        cost = len(places) * max(size, _REMOTE_READ if is_remote else _LOCAL_READ)
         if cost > budget:
             kinds[f"images with equal checksums{_across(places)}, too many to compare byte for byte"].append(places)
             continue
@@ -109,7 +108,8 @@ def _equal_checksums(splits: Mapping[str, Dataset]) -> Iterator[tuple[int, Place
             tables.append(table[cells["encoding"] > 0])
     table = np.concatenate(tables)
     table = table[np.lexsort(table.T[:5])]
-    starts = np.flatnonzero(np.diff(table[:, :5], axis=0, prepend=-1, append=-1).any(axis=1))
+    differs_from_previous = np.diff(table[:, :5], axis=0, prepend=-1, append=-1).any(axis=1)
+    starts = np.flatnonzero(differs_from_previous)
     for group in np.flatnonzero(np.diff(starts) > 1):
         rows = table[starts[group] : starts[group + 1]].tolist()
         yield rows[0][0], [(names[number], position) for *_, number, position in rows]
@@ -119,8 +119,8 @@ def _equal_bytes(splits: Mapping[str, Dataset], places: Places) -> list[Places]:
     groups = defaultdict(list)
     for split, position in places:
         ds = splits[split]
-        blob: Any = view_of(ds).stored(position, ds.schema.size_field or "")
-        groups[bytes(blob.read())].append((split, position))
+        if value := view_of(ds).stored(position, ds.schema.size_field or ""):
+            groups[bytes(value.read())].append((split, position))
     return [group for group in groups.values() if len(group) > 1]
 
 

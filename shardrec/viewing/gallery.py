@@ -2,6 +2,7 @@
 
 import base64
 import io
+from contextlib import closing
 
 import numpy as np
 
@@ -10,10 +11,10 @@ from shardrec.fields import InstanceMasks, Raster
 from shardrec.viewing import scenes, sheet
 from shardrec.viewing.colors import css
 from shardrec.viewing.markup import Markup, tag
-from shardrec.viewing.painter import Entry, Panel, Style, paint
+from shardrec.viewing.painter import LegendEntry, Panel, Style, paint
 
-_WIDEST = 2.2  # Times the height.
-_LEAST_WIDTH = 96  # Room for a caption.
+_WIDEST = 2.2  # A thumbnail's width is at most this many times the row's height.
+_LEAST_WIDTH = 96  # A narrower figure would have no room for its caption.
 _SWATCHES = {
     "area": "background:{}",
     "box": "border:3px solid {}",
@@ -23,8 +24,9 @@ _SWATCHES = {
 
 
 def gallery(ds: Dataset, count: int, height: int, budget: float, *, brief: bool = False) -> list[Markup]:
-    """Up to `count` samples from end to end of `ds`, as far as decoding `budget` values goes, and their legend.
+    """Thumbnails of up to `count` evenly spaced samples, and their legend.
 
+    The largest samples are left out if decoding all would give more than `budget` values.
     With `brief`, names and per-object masks are left out.
     """
     if not len(ds) or ds.schema.size_field is None:
@@ -32,15 +34,16 @@ def gallery(ds: Dataset, count: int, height: int, budget: float, *, brief: bool 
     names = [name for name in scenes.drawn_fields(ds.schema) if not (brief and type(ds.schema[name]) is InstanceMasks)]
     ds = ds.select(*names)[np.unique(np.linspace(0, len(ds) - 1, count).astype(np.int64))]
     costs = sum(ds.shapes(name).prod(axis=1) for name in names if isinstance(ds.schema[name], Raster))
-    order = np.argsort(costs)
-    ds = ds[np.sort(order[np.cumsum(np.take(costs, order)) <= budget])]
+    cheapest_first = np.argsort(costs)
+    affordable = np.cumsum(np.take(costs, cheapest_first)) <= budget
+    ds = ds[np.sort(cheapest_first[affordable])]
     if not len(ds):
         return [tag("p", "The images are too large for thumbnails here. Draw one with ds.show(0) or shardrec show.")]
     width = round(_WIDEST * height)
-    found = scenes.from_dataset(ds, width)
-    if max(scene.size[0] for scene in found) < height / 2:
+    if scenes.scene_sizes(ds)[:, 0].max() < height / 2:
         height //= 2
-    panels = [paint(scene, sheet.fitted(scene.size, height, width), Style(names=not brief)) for scene in found]
+    with closing(scenes.from_dataset(ds, width)) as found:
+        panels = [paint(scene, sheet.fitted(scene.size, height, width), Style(names=not brief)) for scene in found]
     row = "display:flex;flex-wrap:wrap;font-size:12px;line-height:1.4;margin:8px 0;"
     return [
         tag("div", map(_figure, panels), style=row + "gap:10px 8px;align-items:flex-start"),
@@ -66,7 +69,7 @@ def _figure(panel: Panel) -> Markup:
     )
 
 
-def _entry(entry: Entry) -> Markup:
+def _entry(entry: LegendEntry) -> Markup:
     look = _SWATCHES.get(entry.mark, "").format(css(entry.color))
     square = f"display:inline-block;box-sizing:border-box;width:11px;height:11px;margin-right:4px;{look}"
     return tag("span", tag("span", style=square), entry.name, style="overflow-wrap:anywhere")

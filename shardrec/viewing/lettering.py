@@ -10,8 +10,8 @@ from PIL import ImageDraw, ImageFont
 
 from shardrec.errors import printable
 
-SIZE, LINE = 13, 18  # Pixels.
-_LONGEST = 400  # Characters. No picture has room for more.
+SIZE, LINE = 13, 18  # The font's size and a line's height, in pixels.
+_LONGEST = 400  # No picture has room for more characters than this.
 _UNASSIGNED = "\U0010ffff"
 # Pillow looks for these in the system's font folders. They are the usual ones of Linux, macOS and Windows.
 _FONTS = "DejaVuSans.ttf", "NotoSansCJK-Regular.ttc", "Arial Unicode.ttf", "segoeui.ttf", "msyh.ttc", "malgun.ttf"

@@ -9,7 +9,7 @@ _VOID = "img", "meta"
 
 
 class Markup(str):
-    """Already escaped."""
+    """Text that has been escaped already, and goes into a page as it is."""
 
 
 def tag(name: str, /, *children: object, **attributes: object) -> Markup:

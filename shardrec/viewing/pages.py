@@ -13,7 +13,7 @@ from shardrec.viewing.colors import class_color, class_name, css
 from shardrec.viewing.gallery import gallery
 from shardrec.viewing.markup import Markup, tag
 
-_CARD_VALUES, _REPORT_VALUES = 6e7, 1.5e9  # How much may be decoded for thumbnails.
+_CARD_VALUES, _REPORT_VALUES = 6e7, 1.5e9  # How many pixel values may be decoded for thumbnails.
 _CLASSES_OPEN, _MOST_CLASSES = 25, 2000
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = Markup("""
@@ -46,7 +46,7 @@ def card(ds: Dataset) -> str:
         tag("div", tag("b", ds.path), " ", summary.headline(ds), style="overflow-wrap:anywhere"),
         _fields(ds),
         gallery(ds, 6, 110, _CARD_VALUES, brief=True),
-        class_="tex2jax_ignore mathjax_ignore",  # Or a notebook would typeset a name with dollar signs.
+        class_="tex2jax_ignore mathjax_ignore",  # Without these, a notebook typesets names that hold dollar signs.
         style="font:13px/1.5 system-ui,sans-serif;border:1px solid #8884;border-radius:6px;padding:10px 12px",
     )
 
@@ -89,15 +89,15 @@ def _findings(splits: Mapping[str, Dataset]) -> Iterator[Markup]:
     from shardrec.viewing.findings import find  # It loads the conversion package, which a card does not need.
 
     for finding in find(splits):
-        heading, rest = [tag("b", f"{finding.split}: ") if finding.split else "", finding.text], finding.examples
-        if not rest:
+        heading = [tag("b", f"{finding.split}: ") if finding.split else "", finding.text]
+        if not finding.examples:
             yield tag("div", heading, class_="finding")
             continue
-        lines = [*rest, f"and {finding.count - len(rest):,} more"] if finding.count > len(rest) else rest
-        listed = tag("ul", (tag("li", line) for line in lines))
-        yield tag(
-            "details", tag("summary", heading), listed, class_="finding", **({"open": ""} if len(rest) < 4 else {})
-        )
+        lines = [tag("li", example) for example in finding.examples]
+        if unlisted := finding.count - len(lines):
+            lines.append(tag("li", f"and {unlisted:,} more"))
+        unfolded = {"open": ""} if len(finding.examples) < 4 else {}
+        yield tag("details", tag("summary", heading), tag("ul", lines), class_="finding", **unfolded)
 
 
 def _split(name: str, ds: Dataset, count: int, budget: float) -> Markup:
@@ -165,4 +165,6 @@ def _balance(ds: Dataset, name: str) -> list[Markup]:
 
 
 def _share(share: float) -> str:
-    return "0" if not share else "<0.01%" if share < 1e-4 else f"{share:.2%}" if share < 0.1 else f"{share:.1%}"
+    if share < 1e-4:
+        return "<0.01%" if share else "0"
+    return f"{share:.2%}" if share < 0.1 else f"{share:.1%}"

@@ -16,10 +16,10 @@ from shardrec.viewing.lettering import LINE, Lettering
 from shardrec.viewing.scenes import Scene
 
 _BLANK, _BLACK, _WHITE = (226, 229, 234), (0, 0, 0), (255, 255, 255)
-_SIDES = (0, 229, 255), (255, 140, 0)  # Of the first and second point of each flip pair.
-_SMALL_BOX = 20  # Pixels. A name or a thick line would hide a box smaller than this.
-_NAMED_SHARE = 0.1  # Of a picture. Once names cover this much, no more are added.
-_MOST_IDS = 40  # A mask with more unnamed values than this numbers things, so a legend would say nothing.
+_SIDES = (0, 229, 255), (255, 140, 0)  # The colours of the first and the second point of each flip pair.
+_SMALL_BOX = 20  # A name or a thick line would hide a box whose side has fewer pixels than this.
+_NAMED_SHARE = 0.1  # Once names cover this share of a picture, no more are added.
+_MOST_IDS = 40  # A mask with more unnamed values than this holds instance ids, which get no legend.
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Style:
             raise UsageError(f"opacity must be from 0 to 1, not {self.opacity}.")
 
 
-class Entry(NamedTuple):
+class LegendEntry(NamedTuple):
     """A line of a legend. They sort by what they mark, then by label."""
 
     mark: str  # "area", "box", "point" or "stripes".
@@ -45,7 +45,7 @@ class Entry(NamedTuple):
 class Panel(NamedTuple):
     picture: Pillow.Image
     caption: list[str]  # The key and the labels, if it has them, then the size.
-    legend: set[Entry]
+    legend: set[LegendEntry]
 
 
 def paint(scene: Scene, size: tuple[int, int], style: Style) -> Panel:
@@ -56,11 +56,11 @@ def paint(scene: Scene, size: tuple[int, int], style: Style) -> Panel:
 class _Painter:
     def __init__(self, scene: Scene, size: tuple[int, int], style: Style) -> None:
         self.scene, self.size, self.style = scene, size, style
-        self.legend: set[Entry] = set()
-        self.taken = np.zeros(size, bool)  # What a name must not cover.
-        self.has_image = scene.frame is not None and isinstance(scene.fields[scene.frame], Image)
-        own = scene.values[scene.frame].shape[:2] if scene.frame else size
-        self.scale = np.divide(size, own)[::-1]  # Of x and y.
+        self.legend: set[LegendEntry] = set()
+        self.taken = np.zeros(size, bool)  # The pixels that a name must not cover.
+        self.has_image = scene.backdrop is not None and isinstance(scene.fields[scene.backdrop], Image)
+        own = scene.values[scene.backdrop].shape[:2] if scene.backdrop else size
+        self.scale = np.divide(size, own)[::-1]  # The factors for x and y.
 
     def panel(self) -> Panel:
         scene = self.scene
@@ -68,8 +68,9 @@ class _Painter:
         if mask := scene.first(Mask):
             self._mask(pixels, scene.values[mask], scene.fields[mask])
         owners = [name for name in scene.values if isinstance(scene.fields[name], Boxes)]
-        # Rows may belong to no boxes, or to boxes that are not drawn.
-        owners += list(dict.fromkeys(f.of for f in scene.fields.values() if f.per_object and f.of not in owners))
+        # A per-object field may belong to no boxes, or to boxes that are not drawn.
+        named_owners = [field.of for field in scene.fields.values() if field.per_object]
+        owners = list(dict.fromkeys(owners + named_owners))
         for owner in owners:
             self._object_masks(pixels, owner)
         picture = Pillow.fromarray(pixels)
@@ -80,26 +81,26 @@ class _Painter:
             if isinstance(scene.fields[name], Keypoints):
                 self._keypoints(pen, value, scene.fields[name])
         self._names(pen, tags if self.style.names else [])
-        size = "{}x{}".format(*scene.size) if scene.frame else "no image"
+        size = "{}x{}".format(*scene.size) if scene.backdrop else "no image"
         return Panel(picture, [*filter(None, [scene.title, *self._labels()]), f"{size} {note}".strip()], self.legend)
 
     def _image(self) -> tuple[np.ndarray, str]:
         if not self.has_image:
             return np.full((*self.size, 3), _BLANK, np.uint8), ""
-        name = self.scene.frame or ""
+        name = self.scene.backdrop or ""
         pixels, note = visible(self.scene.values[name], self.style.bands, self.scene.fields[name].dtype == "uint8")
         method = Pillow.Resampling.NEAREST if self.scale.min() >= 2 else Pillow.Resampling.BICUBIC
         return np.array(Pillow.fromarray(pixels).resize(self.size[::-1], method, reducing_gap=2)), note
 
     def _fitted(self, ids: np.ndarray) -> np.ndarray:
-        """By nearest pixel."""
+        """A mask at the picture's size, by nearest pixel."""
         rows, columns = ((np.arange(new) * 2 + 1) * old // (2 * new) for old, new in zip(ids.shape, self.size))
         return ids[rows][:, columns]
 
     def _mask(self, pixels: np.ndarray, mask: np.ndarray, field: Any) -> None:
         ids = self._fitted(mask).astype(np.int64)
         present, places = np.unique(ids, return_inverse=True)
-        entries = [Entry("area", id, class_name(field, id), class_color(field, id)) for id in present.tolist()]
+        entries = [LegendEntry("area", id, class_name(field, id), class_color(field, id)) for id in present.tolist()]
         shown = [entry.label != field.ignore and not _is_background(entry, field) for entry in entries]
         places = places.reshape(ids.shape)
         where, colors = np.array(shown)[places], np.array([entry.color for entry in entries], np.uint8)[places]
@@ -108,22 +109,22 @@ class _Painter:
             self.legend.update(entry for entry, keep in zip(entries, shown) if keep)
         if field.ignore in present:
             self._tint(pixels, ids == field.ignore, stripes(*self.size)[ids == field.ignore], False)
-            self.legend.add(Entry("stripes", 0, "ignored", _BLACK))
+            self.legend.add(LegendEntry("stripes", 0, "ignored", _BLACK))
 
     def _tint(self, pixels: np.ndarray, where: np.ndarray, colors: Any, edges: Any) -> None:
-        """Edges are stronger, since that is where a misaligned mask shows."""
+        """Blend colours into some pixels. Edges are stronger, since that is where a misaligned mask shows."""
         opacity = self.style.opacity if self.has_image else 1.0
         share = np.where(edges, min(1.8 * opacity, 1), opacity).astype(np.float32)[..., None]
         pixels[where] = pixels[where] * (1 - share) + np.asarray(colors) * share + 0.5
 
-    def _classes(self, owner: str | None, mark: str, count: int) -> list[Entry] | None:
+    def _classes(self, owner: str | None, mark: str, count: int) -> list[LegendEntry] | None:
         """The class of each object, if they have any."""
         if owner is None or (name := self.scene.first(Labels, owner)) is None:
             return None
         field, labels = self.scene.fields[name], self.scene.values[name].astype(np.int64).tolist()
         if len(labels) != count:
             raise UsageError(f"there are {len(labels)} labels for {count} objects.", key=self.scene.title, field=name)
-        return [Entry(mark, label, class_name(field, label), class_color(field, label)) for label in labels]
+        return [LegendEntry(mark, label, class_name(field, label), class_color(field, label)) for label in labels]
 
     def _object_masks(self, pixels: np.ndarray, owner: str | None) -> None:
         if (name := self.scene.first(InstanceMasks, owner)) is None:
@@ -136,15 +137,15 @@ class _Painter:
         if owner not in self.scene.values:
             self.legend.update(classes or ())
 
-    def _boxes(self, pen: ImageDraw.ImageDraw, owner: str, place: int) -> list[tuple[list[int], Entry]]:
-        """Returns the boxes that have a class."""
+    def _boxes(self, pen: ImageDraw.ImageDraw, owner: str, place: int) -> list[tuple[list[int], LegendEntry]]:
+        """Draw one field's boxes, and return those that have a class to be named."""
         if owner not in self.scene.values:
             return []
         corners = np.sort(np.nan_to_num(self.scene.values[owner].reshape(-1, 2, 2)) * self.scale, axis=1)
         corners = np.rint(corners - [[0], [1]]).clip(0, np.subtract(self.size[::-1], 1)).astype(np.int64)
         boxes = np.maximum.accumulate(corners, axis=1).reshape(-1, 4).tolist()
         classes = self._classes(owner, "box", len(boxes))
-        entries = classes or [Entry("box", -1, owner, numbered(place))] * len(boxes)
+        entries = classes or [LegendEntry("box", -1, owner, numbered(place))] * len(boxes)
         for box, entry in zip(boxes, entries):
             pen.rectangle(box, outline=entry.color, width=1 if _side(box) < _SMALL_BOX else 2)
             if max(box[2] - box[0], box[3] - box[1]) < _SMALL_BOX:
@@ -152,8 +153,8 @@ class _Painter:
         self.legend.update(entries)
         return list(zip(boxes, classes or ()))
 
-    def _names(self, pen: ImageDraw.ImageDraw, tags: list[tuple[list[int], Entry]]) -> None:
-        """Largest boxes first. A name that has no free place is left to the legend."""
+    def _names(self, pen: ImageDraw.ImageDraw, tags: list[tuple[list[int], LegendEntry]]) -> None:
+        """Write the boxes' class names, largest box first. A name that has no free place is left to the legend."""
         height, width = self.size
         room = _NAMED_SHARE * height * width
         distinct = {(tuple(box), entry.name): entry for box, entry in tags}  # Two fields may hold the same object.
@@ -172,7 +173,7 @@ class _Painter:
                     break
 
     def _keypoints(self, pen: ImageDraw.ImageDraw, objects: np.ndarray, field: Any) -> None:
-        """The two sides have a colour each, so that a wrong flip shows. Hidden points are rings."""
+        """Draw points in a colour for each side, so that a wrong flip shows. Hidden points are rings."""
         sides = {point: side for pair in field.flip_pairs for side, point in enumerate(pair)}
         for points in objects:
             shown = np.isfinite(points).all(axis=1) & (points[:, 2:] > 0).all(axis=1)
@@ -185,14 +186,15 @@ class _Painter:
                 self._take(x - radius, y - radius, x + radius, y + radius)
                 if number in sides:
                     name = field.names[field.flip_pairs[0][sides[number]]]
-                    self.legend.add(Entry("point", sides[number], f"side of {name}", color))
+                    self.legend.add(LegendEntry("point", sides[number], f"side of {name}", color))
 
     def _take(self, *box: float) -> None:
+        """Keep names out of a rectangle."""
         left, top, right, bottom = (max(round(edge), 0) for edge in box)
         self.taken[top : bottom + 1, left : right + 1] = True
 
     def _labels(self) -> list[str]:
-        """Of the whole sample."""
+        """A caption line for each field that labels the whole sample."""
         return [
             ", ".join(class_name(field, int(label)) for label in value.ravel()[:20])
             for name, value in self.scene.values.items()
@@ -206,8 +208,8 @@ def stripes(height: int, width: int) -> np.ndarray:
     return np.where(light[:, :, None], _WHITE, _BLACK).astype(np.uint8)
 
 
-def _is_background(entry: Entry, field: Any) -> bool:
-    """Left clear, unless the dataset gives it a colour."""
+def _is_background(entry: LegendEntry, field: Any) -> bool:
+    """Whether a class is the background, which is left clear unless the dataset gives it a colour."""
     return not field.colors and entry.name.strip("_").lower() in (("background",) if field.names else ("0",))
 
 
@@ -219,5 +221,5 @@ def _edges(ids: np.ndarray) -> np.ndarray:
 
 
 def _side(box: Sequence[int]) -> int:
-    """Of a square of the same area."""
+    """The side of a square that has the box's area."""
     return math.isqrt((box[2] - box[0]) * (box[3] - box[1]))

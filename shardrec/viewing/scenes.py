@@ -1,6 +1,7 @@
 """Samples to draw, from a dataset or from whatever a framework hands over."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -16,16 +17,16 @@ from shardrec.transforms import ResizeShortest
 from shardrec.viewing.batches import samples_of, unbatched
 
 _DRAWN = Raster, Boxes, InstanceMasks, Keypoints, Label
-_READ_WHOLE = 1_500_000  # Pixels. Up to here that costs less than loading the compiled resampler.
+_READ_WHOLE = 1_500_000  # Decoding this many pixels costs less than loading the compiled resampler.
 
 
 @dataclass(frozen=True)
 class Scene:
-    """One image with what is drawn over it. Without an image, that is a mask alone or nothing."""
+    """One image with what is drawn over it. A sample without an image shows its mask alone, or nothing."""
 
     title: str
-    size: tuple[int, int]  # Of the sample, even if `values` are from a thumbnail.
-    frame: str | None  # The value whose pixels the coordinates count.
+    size: tuple[int, int]  # The size as stored, even if `values` have been shrunk.
+    backdrop: str | None  # The name of the image or mask whose pixels the coordinates refer to.
     values: Mapping[str, np.ndarray]
     fields: Mapping[str, Any]
 
@@ -35,7 +36,7 @@ class Scene:
 
 
 def drawn_fields(fields: Mapping[str, Field], wanted: Sequence[str] | None = None) -> list[str]:
-    """Masks would hide each other, so only one is drawn: "mask", or else the first."""
+    """The names of the fields to draw. Masks would hide each other, so only "mask" or else the first is drawn."""
     wanted = [wanted] if isinstance(wanted, str) else wanted
     if unknown := [name for name in wanted or () if name not in fields]:
         raise UsageError(f"there is no field {unknown[0]!r} to draw. The fields are: {', '.join(fields)}.")
@@ -46,9 +47,21 @@ def drawn_fields(fields: Mapping[str, Field], wanted: Sequence[str] | None = Non
     return [name for name in names if name not in masks[1:]]
 
 
-def from_dataset(ds: Dataset, longest: int) -> list[Scene]:
-    """Every sample, large ones shrunk to `longest` pixels as they are decoded."""
-    sizes = view_of(ds).sizes()
+def scene_sizes(ds: Dataset) -> np.ndarray:
+    """(N, 2): the size of each scene that `from_dataset` gives, from the index alone."""
+    images = [ds.shapes(name)[:, :2] for name, field in ds.schema.items() if isinstance(field, Image)]
+    masks = [ds.shapes(name) for name, field in ds.schema.items() if isinstance(field, Mask)]
+    sizes = []
+    for position in range(len(ds)):
+        present = [shapes[position] for shapes in images if shapes[position, 0]]
+        sizes += present or [masks[0][position] if masks else (0, 0)]
+    return np.array(sizes)
+
+
+def from_dataset(ds: Dataset, longest: int) -> Generator[Scene, None, None]:
+    """The scenes of every sample, read ahead on threads. Large images are shrunk to `longest` pixels as they decode."""
+    view = view_of(ds)
+    sizes, costs = view.sizes(), view.reader.costs(view.selection.array())
     shrink = (sizes.prod(axis=1) > _READ_WHOLE) & (sizes.max(axis=1) > longest)
     for name, field in ds.schema.items():
         if isinstance(field, Image):  # One transform cannot serve images of different sizes.
@@ -61,11 +74,14 @@ def from_dataset(ds: Dataset, longest: int) -> list[Scene]:
         loader = Loader(ds[[position]], transform=transform, collate="list", rank=0, world_size=1)
         return _scenes(next(unbatched(loader.load(0, 0))), ds.schema, tuple(sizes[position].tolist()))
 
-    return [scene for scenes in ahead(read, range(len(ds)), view_of(ds).threads()) for scene in scenes]
+    memory = (costs.result + costs.working).tolist()
+    with closing(ahead(read, range(len(ds)), view.threads(), size_of=memory.__getitem__)) as samples:
+        for scenes in samples:
+            yield from scenes
 
 
 def from_values(thing: Any, schema: Mapping[str, Field], wanted: Sequence[str] | None, count: int) -> list[Scene]:
-    """The first `count` samples of a batch or a list, or one sample. What `schema` lacks is told by name and shape."""
+    """The scenes of the first `count` samples of a batch or a list, or of one sample."""
     scenes = []
     for sample, fields in islice(samples_of(thing, schema), count):
         scenes += _scenes(sample, {name: fields[name] for name in drawn_fields(fields, wanted)})
@@ -73,16 +89,17 @@ def from_values(thing: Any, schema: Mapping[str, Field], wanted: Sequence[str] |
 
 
 def _scenes(sample: Mapping[str, Any], fields: Mapping[str, Field], size: Any = None) -> list[Scene]:
-    """One for each image. The annotations go on the first."""
+    """A scene for each image of a sample. The annotations go on the first."""
     key = sample.get("key", "")
     key = key.decode(errors="replace") if isinstance(key, bytes) else str(key)
     values = {name: np.asarray(sample[name]) for name in fields if sample[name] is not None}
     images = [name for name in values if isinstance(fields[name], Image)]
-    frames: list[Any] = images or [next((name for name in values if isinstance(fields[name], Mask)), None)]
+    backdrops: list[Any] = images or [next((name for name in values if isinstance(fields[name], Mask)), None)]
     annotations = {name: value for name, value in values.items() if name not in images}
     scenes: list[Scene] = []
-    for frame in frames:
-        shown = ({frame: values[frame]} if frame else {}) | ({} if scenes else annotations)
-        title = f"{key} {frame}".strip() if len(images) > 1 else key
-        scenes.append(Scene(title, size or (shown[frame].shape[:2] if frame else (0, 0)), frame, shown, fields))
+    for backdrop in backdrops:
+        shown = ({backdrop: values[backdrop]} if backdrop else {}) | ({} if scenes else annotations)
+        title = f"{key} {backdrop}".strip() if len(images) > 1 else key
+        own_size = shown[backdrop].shape[:2] if backdrop else (0, 0)
+        scenes.append(Scene(title, size or own_size, backdrop, shown, fields))
     return scenes

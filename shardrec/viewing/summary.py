@@ -12,7 +12,7 @@ from shardrec.fields import Field, Keypoints, Mask, Raster
 from shardrec.index import files as index
 from shardrec.pixels.codecs import CODECS
 from shardrec.storage import Location, open_store
-from shardrec.viewing.units import human_bytes
+from shardrec.viewing.units import counted, human_bytes
 
 COLUMNS = "field", "type", "shape", "stored", "holds"
 _ENCODINGS = {int(encoding): name for codec in CODECS for encoding, name in codec.encodings.items()}
@@ -33,7 +33,7 @@ def open_splits(path: Location) -> dict[str, Dataset]:
 class FieldSummary:
     name: str
     field: Field
-    present: int  # Samples that have a value.
+    present: int  # How many samples have a value.
     absent: int
     bytes: int
     encodings: list[str]
@@ -43,10 +43,7 @@ class FieldSummary:
 
     def row(self) -> tuple[str, ...]:
         """The text under each of `COLUMNS`."""
-        sides = zip(self.smallest, self.largest)
-        shape = ", ".join(
-            "any" if low is None else f"{low}" if low == high else f"{low}..{high}" for low, high in sides
-        )
+        shape = ", ".join(map(_span, self.smallest, self.largest))
         kind = f"{type(self.field).__name__} {self.field.dtype or ''}".strip()
         stored = f"{human_bytes(self.bytes)} {', '.join(self.encodings)}".strip()
         return self.name, kind, shape and f"({shape})", stored, ", ".join(self._contents())
@@ -69,19 +66,18 @@ class FieldSummary:
         return parts
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith(('s', 'x')) else 's'}"
+def _span(low: int | None, high: int | None) -> str:
+    if low is None:
+        return "any"
+    return f"{low}" if low == high else f"{low}..{high}"
 
 
 def headline(ds: Dataset) -> str:
     """The number of samples and, unless this is a view of some, the size on disk."""
-    if len(ds) != view_of(ds).stored_rows:
-        return f"{counted(len(ds), 'sample')}, a view of {view_of(ds).stored_rows:,}"
-    return f"{counted(len(ds), 'sample')}, {human_bytes(ds.stored_bytes)} in {counted(shard_count(ds), 'shard')}"
-
-
-def shard_count(ds: Dataset) -> int:
-    return view_of(ds).shard_count
+    view = view_of(ds)
+    if len(ds) != view.stored_rows:
+        return f"{counted(len(ds), 'sample')}, a view of {view.stored_rows:,}"
+    return f"{counted(len(ds), 'sample')}, {human_bytes(ds.stored_bytes)} in {counted(view.shard_count, 'shard')}"
 
 
 def summarize(ds: Dataset) -> list[FieldSummary]:

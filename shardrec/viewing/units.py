@@ -7,3 +7,8 @@ def human_bytes(size: float) -> str:
             return f"{size:,.0f} bytes" if unit == "bytes" else f"{size:.1f} {unit}"
         size /= 1000
     return f"{size:,.1f} TB"
+
+
+def counted(number: int, noun: str) -> str:
+    plural = noun + ("es" if noun.endswith(("s", "x")) else "s")
+    return f"{number:,} {noun if number == 1 else plural}"

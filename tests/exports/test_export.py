@@ -2,11 +2,13 @@ import io
 import json
 import re
 import unicodedata
+from functools import partial
 
 import msgpack
 import numpy as np
 import PIL.Image
 import pytest
+from builders import as_file, written
 from click.testing import CliRunner
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
@@ -14,7 +16,8 @@ from pycocotools.cocoeval import COCOeval
 import shardrec
 from shardrec import Array, Boxes, Image, InstanceMasks, Keypoints, Label, Labels, Mask, ShardrecError, UsageError
 from shardrec.cli import cli
-from shardrec.exports import KINDS, export
+from shardrec.exports import KINDS, export, job
+from shardrec.fields import Areas, Json
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
 
@@ -43,16 +46,8 @@ def noise(*shape, high=256, dtype="uint8"):
     return np.random.default_rng(shape).integers(0, high, shape).astype(dtype)
 
 
-def encoded(pixels, format, **options):
-    PIL.Image.fromarray(pixels).save(file := io.BytesIO(), format, **options)
-    return file.getvalue()
-
-
 def write(path, schema, samples):
-    with shardrec.Writer(path, schema, exif="apply") as writer:
-        for key, sample in samples.items():
-            writer.write(sample, key=key)
-    return shardrec.open(path)
+    return written(path, schema, [sample | {"key": key} for key, sample in samples.items()], exif="apply")
 
 
 @pytest.fixture(scope="module")
@@ -61,9 +56,9 @@ def ds(tmp_path_factory):
     exif = PIL.Image.Exif()
     exif[0x112] = 6
     images = {
-        "turned": (encoded(noise(30, 20, 3), "JPEG", exif=exif), 20, 30),
-        "grey": (encoded(noise(9, 8), "JPEG"), 9, 8),
-        "folder/webp": (encoded(noise(16, 12, 3), "WEBP"), 16, 12),
+        "turned": (as_file(noise(30, 20, 3), "JPEG", exif=exif), 20, 30),
+        "grey": (as_file(noise(9, 8), "JPEG"), 9, 8),
+        "folder/webp": (as_file(noise(16, 12, 3), "WEBP"), 16, 12),
     }
     samples = {
         key: {
@@ -241,7 +236,7 @@ def test_an_existing_target_is_refused_and_untouched(ds, tmp_path, kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_damage_names_the_sample_and_leaves_nothing(tmp_path, kind):
-    files = [encoded(noise(40, 40 + i, 3), "JPEG") for i in range(9)]
+    files = [as_file(noise(40, 40 + i, 3), "JPEG") for i in range(9)]
     write(
         tmp_path / "ds",
         {"image": Image(), "boxes": Boxes()},
@@ -265,6 +260,8 @@ def test_an_empty_view_exports(ds, tmp_path, kind):
         ("voc", SCHEMA, {}, "There are: tfrecord"),
         ("files", SCHEMA, {"name": "x"}, "no option 'name'"),
         ("tfrecord", SCHEMA, {"name": "../x"}, "must be made of"),
+        ("tfrecord", SCHEMA, {"shard_bytes": "1"}, "shard_bytes must be"),
+        ("files", SCHEMA, {"threads": 0}, "threads must be"),
         ("coco", ["image"], {}, "needs one field of images and one of boxes"),
         ("coco", ["deep", "depth", "boxes"], {}, "--field"),
     ],
@@ -279,3 +276,24 @@ def test_the_command_exports_chosen_fields(ds, tmp_path):
     result = CliRunner().invoke(cli, ["export", "files", ds.path, str(tmp_path / "out"), "--field", "image", "--json"])
     assert json.loads(result.stdout)["samples"] == 3
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["image", "samples.jsonl", "schema.json"]
+
+
+@pytest.mark.parametrize(
+    ("area", "attributes"), [(Areas(), Json(of="boxes")), (Array("float64", of="boxes"), Json())], ids=["new", "old"]
+)
+def test_areas_and_attributes_go_back_to_their_objects(tmp_path, area, attributes):
+    schema = {"image": Image(), "boxes": Boxes(), "area": area, "attributes": attributes}
+    sample = {"image": noise(9, 9, 3), "boxes": [[0, 0, 4, 4], [1, 1, 9, 9]], "area": [7.5, 30]}
+    ds = written(tmp_path / "ds", schema, [sample | {"attributes": [{"pose": "left"}, {}]}])
+    assert export("coco", ds, tmp_path / "out").messages == []
+    objects = COCO(tmp_path / "out/annotations/instances_ds.json").anns.values()
+    assert [(each["area"], each.get("pose")) for each in objects] == [(7.5, "left"), (30, None)]
+
+
+def test_read_ahead_counts_bytes_and_not_threads(tmp_path, monkeypatch):
+    ds = written(tmp_path / "ds", {"image": Image()}, [{"image": np.zeros((1500, 1500, 3), np.uint8)}] * 12)
+    monkeypatch.setattr(job, "ahead", partial(job.ahead, budget=10_000_000))
+    taken = []
+    with job.ExportJob(ds, tmp_path, threads=64, progress=False) as exporting:
+        next(exporting.each(lambda *_: None, (taken.append(position) for position in range(12))))
+    assert len(taken) == 2  # Each has 6.75 MB of pixels.

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import PIL.Image
 import pytest
+from builders import written
 from click.testing import CliRunner
 
 import shardrec
@@ -38,10 +39,7 @@ def sample(seed, **changes):
 
 
 def write(path, samples, schema=SCHEMA):
-    with shardrec.Writer(path, schema) as writer:
-        for key, values in samples.items():
-            writer.write(values, key=key)
-    return shardrec.open(path)
+    return written(path, schema, [values | {"key": key} for key, values in samples.items()])
 
 
 def parse(page):

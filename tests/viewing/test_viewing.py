@@ -1,10 +1,13 @@
 """Pictures of samples and batches."""
 
 import itertools
+import tracemalloc
+from functools import partial
 
 import numpy as np
 import PIL.Image
 import pytest
+from builders import written
 from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,7 +15,7 @@ from hypothesis import strategies as st
 import shardrec
 from shardrec.cli import cli
 from shardrec.transforms import RandomFlip
-from shardrec.viewing import lettering, sheet
+from shardrec.viewing import lettering, scenes, sheet
 from shardrec.viewing.colors import visible
 from shardrec.viewing.lettering import Lettering
 
@@ -35,10 +38,7 @@ def sample(height=300, width=400):
 
 
 def write(path, schema, samples):
-    with shardrec.Writer(path, schema) as writer:
-        for number, values in enumerate(samples):
-            writer.write(values, key=f"s{number}")
-    return shardrec.open(path)
+    return written(path, schema, [values | {"key": f"s{number}"} for number, values in enumerate(samples)])
 
 
 @pytest.fixture(scope="module")
@@ -262,3 +262,15 @@ def test_the_command_finds_samples_by_class(tmp_path, texts):
 def test_the_command_names_a_file_that_it_cannot_write(ds, tmp_path, name, status):
     result = show(ds.path, "-o", tmp_path / name)
     assert result.exit_code == status and str(tmp_path / name) in result.stderr
+
+
+def test_a_sheet_does_not_hold_all_its_samples_at_once(tmp_path, monkeypatch):
+    ds = write(tmp_path, {"image": shardrec.Image()}, [{"image": np.zeros((600, 600, 3), np.uint8)}] * 40)
+    ds.show(0)  # Whatever is compiled or imported on first use is not to be counted.
+    monkeypatch.setattr(scenes, "ahead", partial(scenes.ahead, depth=64, budget=2_000_000))
+    tracemalloc.start()
+    try:
+        ds.show(slice(None), width=400)
+        assert tracemalloc.get_traced_memory()[1] < 15 * 600 * 600 * 3
+    finally:
+        tracemalloc.stop()

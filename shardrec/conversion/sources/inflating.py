@@ -180,7 +180,7 @@ def _spooled(pieces: Iterable[bytes]) -> tuple[_Spool, int, int]:
         _process.idle.append(weakref.ref(spool))
 
 
-class _Process:
+class _InflatedFiles:
     """What this process has inflated."""
 
     def __init__(self, alive: dict[str, Inflated]) -> None:
@@ -200,7 +200,7 @@ class _Process:
         self.timer.start()
 
 
-_process = _Process({})
+_process = _InflatedFiles({})
 
 
 def new_token() -> str:
@@ -220,7 +220,7 @@ def inflated(packed: File, framing: int, crc: int | None, token: str) -> Inflate
 def _after_fork() -> None:
     """A child reads its parent's spools but appends to its own, and inherits no lock that is held."""
     global _process
-    _process = _Process(dict(_process.alive))
+    _process = _InflatedFiles(dict(_process.alive))
     for holder in _process.alive.values():
         holder.filling = threading.Lock()
 
