@@ -28,7 +28,7 @@ def _flags(options_type: type) -> Iterator[click.Option]:
         flag = "--" + field.name.replace("_", "-")
         flag = _FLAGS.get(field.name, flag) if options_type is Settings else flag
         kind, choices = allowed[field.name][0], field.metadata.get("choices")
-        shared = {"default": field.default, "help": field.metadata.get("help")}
+        shared: dict[str, Any] = {"default": field.default, "help": field.metadata.get("help")}
         if kind is bool:
             yield click.Option([f"{flag}/--no-{flag[2:]}" if field.default else flag], is_flag=True, **shared)
         else:
@@ -79,7 +79,7 @@ def _details(split: SplitReport) -> Iterator[str]:
         yield f"mask values: {', '.join(map(str, split.mask_values))}"
     for name, field in split.schema.items():
         if isinstance(field, Keypoints):
-            pairs = [f"{field.names[first]} and {field.names[second]}" for first, second in field.flip_pairs]
+            pairs = [" and ".join(field.names[int(point)] for point in pair) for pair in field.flip_pairs]
             yield f"flip pairs of {name}: {', '.join(pairs) or 'none, so a flip swaps no points'}"
     for text, count in split.notes.counts.items():
         yield f"{text}: {count:,}"

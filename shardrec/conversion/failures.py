@@ -41,7 +41,7 @@ def grouped_lines(notes: Sequence[Note]) -> list[str]:
     for note in notes:
         by_cause[note["field"], _PARTICULARS.sub("", note["cause"][:300])].append(note)
     groups = sorted(by_cause.values(), key=len, reverse=True)
-    lines = []
+    lines: list[str] = []
     for group in groups[:_CAUSES_SHOWN]:
         lines += map(describe_note, group[:_SAMPLES_SHOWN])
         if len(group) > _SAMPLES_SHOWN:
