@@ -4,6 +4,7 @@ A converter that offers the user's options calls `MaskRules.given(options).fitte
 rules builds `MaskRules` itself. Either then declares `rules.field()` and stores `rules.read(file)`.
 """
 
+import math
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -63,7 +64,7 @@ class MaskContents:
     def of(cls, masks: Sequence[Any], ids: bool = True) -> "MaskContents":
         """`masks` are what `Picture.open` takes. Without `ids`, palette files count by their colours."""
         contents, bytes_read = cls(len(masks)), 0
-        for mask in masks[:: len(masks) // (_MOST_TRIED + 1) + 1]:
+        for mask in masks[:: math.ceil(len(masks) / _MOST_TRIED) or 1]:
             try:
                 pixels = Picture.open(mask, ids=ids).pixels
             except InputError:
@@ -130,7 +131,10 @@ class MaskRules:
         brightest = max([*found.levels, *map(max, found.colours)], default=0)
         if self.threshold and 0 < brightest < self.threshold:
             raise InputError(f"no value in the masks reaches --threshold {self.threshold}. The highest is {brightest}.")
-        by_colour = not self._are_ids([*found.colours, *((level,) * 3 for level in found.levels)])
+        # The palettes of a set of ids may have nothing to do with the table, though they share black or white with it.
+        hues = {colour for colour in found.colours if min(colour) < max(colour)}
+        unrelated = bool(hues) and hues.isdisjoint(map(tuple, self.colors or ()))
+        by_colour = not unrelated and not self._are_ids([*found.colours, *((level,) * 3 for level in found.levels)])
         last_class = len(self.names or self.colors or [0]) - 1
         needed = [*self.remap.values(), self.ignore or 0, last_class]
         dtype = self.dtype or (MaskContents(0) if self.threshold else found).dtype(needed)
@@ -157,7 +161,8 @@ class MaskRules:
     def read(self, mask: Any) -> Picture:
         """The value to store for a mask, which is anything that `Picture.open` takes.
 
-        A mask of several channels is returned in colour, for the `Mask` field to look up or to refuse.
+        A mask in colour is returned as it is, for the `Mask` field to look up. Grey and palette files are looked up
+        here, because that field judges each file alone and takes one that does not match the table for ids.
         """
         try:
             picture = Picture.open(mask, ids=self.threshold is None)

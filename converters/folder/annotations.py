@@ -4,11 +4,11 @@ import re
 
 from shardrec.conversion import File
 
+from ..common.lists import LIST_SUFFIXES
 from ..common.splits import split_in
 from ..common.text import head
 
 _MOST_READ, _HEAD_BYTES = 64, 1 << 16
-LIST_SUFFIXES = ".txt", ".lst", ".list"
 _TABLES = ".csv", ".tsv", *LIST_SUFFIXES
 _DATA = re.compile(r"\.((geo|nd)?jsonl?|xml|ya?ml|mat|np[yz]|pkl|h5|parquet|xlsx?|pts|cls|shp)")
 _PROSE = re.compile(r"readme|licen[cs]e|credit|attribution|md5|sha\d|checksum", re.IGNORECASE)

@@ -112,6 +112,10 @@ def _layout(top: _Node) -> str:
         cause = f"{some(node.path for node in suspects)} may be splits, among folders that are not."
         hint = "Say what the levels of folders mean with --layout, or give only the splits' folders."
         raise LayoutError(cause, hint=hint)
+    subfolders = {frozenset(node.children) for node in first_level}
+    if len(subfolders) == 1 and len(names := subfolders.pop()) > len(first_level):
+        cause = f"each of {some(top.children)} holds the folders {some(sorted(names), 3)}, which may be the classes."
+        raise LayoutError(cause, hint="Give one of them as the SOURCE, or --layout split/class or class.")
     return "class"
 
 

@@ -62,9 +62,13 @@ def _pairing(source: Source, options: Options) -> Pairing:
 
     images, masks = _images_and_masks(source, sides, options)
     pairing = match(images, masks, options.mask_suffix)
+    mask_folders = _top_folders(images + masks, masks)
+    are_apart = set(mask_folders).isdisjoint(_top_folders(images + masks, images))
+    if are_apart and not sides and not all(map(roles.names_masks, mask_folders)):
+        pairing.messages.append(f"Masks are taken from {some(mask_folders)}.")
     if len(pairing.splits) == 1:
         lists = lists or listfiles.name_lists_among(source.files)
-        if not lists and len(folders := _top_folders(images)) > 1:
+        if not lists and len(folders := _top_folders(images, images)) > 1:
             pairing.messages.append(f"These folders are taken as one split: {some(folders)}.")
     return listfiles.regrouped(pairing, lists) if lists else pairing
 
@@ -92,16 +96,15 @@ def _images_and_masks(source: Source, sides: roles.Sides | None, options: Option
             raise UsageError(f"there are no masks in a folder named {options.mask_folder!r}.")
         return images, masks
     images, masks = sides or roles.separate(files, options.mask_suffix)
-    if not sides and not masks and all(beside := roles.beside_image_folders(files)):
-        return beside
+    if not masks and len(roots) > 2:  # The sources may be the images and the masks of each split.
+        return roles.beside_image_folders(files)
     return images, masks
 
 
-def _top_folders(files: list[File]) -> list[str]:
-    """The folders at the level where the paths of these files first differ."""
-    folders = {file.folder for file in files}
-    top = len(common_folder(folders))
-    return sorted({folder[top:].partition("/")[0] for folder in folders} - {""})
+def _top_folders(among: list[File], files: list[File]) -> list[str]:
+    """The folders that hold `files`, at the level where the paths of `among` first differ."""
+    top = len(common_folder({file.folder for file in among}))
+    return sorted({file.folder[top:].partition("/")[0] or "." for file in files})
 
 
 def _items(pairs: list[Pair], unlabelled: bool, rules: MaskRules) -> Iterator[Item]:
@@ -132,5 +135,5 @@ def _nothing_pairs(pairs: list[Pair]) -> InputError:
         cause = f"found no {'masks' if image else 'images'}."
     else:
         cause = f"no mask is named after an image: compare {mask} with {image}."
-    hint = "Give the images' folder and then the masks', with --mask-suffix if need be, or files of `image mask` lines."
+    hint = "Give the images' folder and then the masks', or --mask-folder, --mask-suffix or `image mask` list files."
     return InputError(cause, hint=hint)

@@ -15,6 +15,7 @@ from .matching import Pair, Pairing
 from .roles import MASK_STEM, names_masks
 
 _HEAD_BYTES, _MOST_LISTS = 4096, 64
+_HEADING = re.compile(r"((image|img|file)[ _]?)?(image|file|name|path|id)s?([\s,;|]|$)", re.IGNORECASE)
 _CHOOSE_LISTS = "Give the lists to use as SOURCE."
 
 
@@ -27,8 +28,10 @@ def path_lists_among(files: list[File]) -> list[File]:
 
 
 def name_lists_among(files: list[File]) -> list[File]:
-    """Files such as train.txt and val.txt."""
+    """Files such as train.txt and val.txt. A train.csv counts only beside another split's, as it may list anything."""
     lists = [file for file in files if file.suffix in LIST_SUFFIXES and is_split(file.stem)]
+    tables = [file for file in files if file.suffix == ".csv" and is_split(file.stem)]
+    lists = lists or (tables if len(tables) > 1 else [])
     if len({file.stem for file in lists}) < len(lists):
         raise LayoutError(f"several lists name the splits: {some(lists)}.", hint=_CHOOSE_LISTS)
     return _without_unions(lists)
@@ -112,7 +115,10 @@ def regrouped(pairing: Pairing, lists: list[File]) -> Pairing:
             by_name[name].append(pair)
     result = Pairing(messages=[*pairing.messages, f"Splits are those in {some(file.inner for file in lists)}."])
     for file in lists:
-        for entry in read_list(file, partial(_named, by_name)):
+        entries = read_list(file, partial(_named, by_name))
+        if entries and not entries[0].found and _HEADING.match(entries[0].name):
+            del entries[0]
+        for entry in entries:
             error = entry.error or InputError(f"no image is named {entry.name!r}.", file=file, line=entry.line)
             result.splits[_split(file, lists)].append(entry.found or Pair(None, None, error))
     if not result.splits:

@@ -70,16 +70,20 @@ def _divided(files: Sequence[File], masks: set[File]) -> Sides:
 
 
 def _folder_roles(files: Sequence[File]) -> dict[str, str | None]:
-    """What each folder holds, "images" or "masks", according to the deepest name in its path that says either."""
+    """What each folder holds, "images" or "masks", according to the deepest name in its path that says either.
+
+    A name that says both, such as `semantic_rgb`, means masks if another folder is plainly one of images.
+    """
     roles: dict[str, str | None] = dict.fromkeys(file.folder for file in files)
     top = len(common_folder(roles))
     for folder in roles:
         for name in folder[top:].split("/"):
             if IMAGE_FOLDER.search(name):
-                roles[folder] = "images"
+                roles[folder] = "both" if MASK_FOLDER.search(name) else "images"
             elif MASK_FOLDER.search(name):
                 roles[folder] = "masks"
-    return roles
+    both = "masks" if "images" in roles.values() else "images"
+    return {folder: both if role == "both" else role for folder, role in roles.items()}
 
 
 def _named_as_masks(files: Sequence[File]) -> set[File]:

@@ -145,6 +145,7 @@ def test_an_archive_cut_short_publishes_nothing(tmp_path):
     [
         ("train/cat/a extra/cat/c", "split/class", {"train": 1, "extra": 1}),
         ("one/train/cat/a two/train/cat/b", "class", {"train": 2}),
+        ("rgb/x/a rgb/y/a rgb/z/a grey/x/a grey/y/a grey/z/a", "split/class", {"rgb": 3, "grey": 3}),
         ("a b thumbnails/a", "flat", {"train": 3}),
     ],
 )

@@ -144,6 +144,17 @@ def test_files_of_ids_keep_them_beside_a_colour_table(convert):
     assert stored(convert(files, colors=[RED, GREEN, BLACK], ignore=255)) == [[[0, 1, 2]], [[0, 0, 0]], [[255, 1, 0]]]
 
 
+def test_palettes_that_have_nothing_to_do_with_the_table_give_their_indices(convert):
+    files = with_images(paletted([0, 1, 2], [BLACK, (128, 0, 0), (0, 128, 0)]))
+    assert stored(convert(files, colors=[RED, GREEN, BLACK])) == [[[0, 1, 2]]]
+
+
+def test_one_palette_that_misses_the_table_is_a_broken_sample(convert):
+    files = with_images(paletted([0, 1, 1], [BLACK, RED]), paletted([0, 1, 1], [(254, 0, 0), BLACK]))
+    with pytest.raises(InputError, match=r"1\.png.*\(254, 0, 0\)"):
+        convert(files, colors=[BLACK, RED])
+
+
 def test_the_ignored_index_of_a_palette_needs_no_colour(convert):
     files = with_images(paletted([0, 1, 255], [RED, BLACK, *[(224, 224, 192)] * 254]))
     assert stored(convert(files, colors=[BLACK, RED], ignore=255)) == [[[1, 0, 255]]]

@@ -248,6 +248,24 @@ def test_a_folder_that_merely_lacks_masks_is_no_rival(convert, stray):
     assert_paired(convert(files | {stray: jpeg(99)}, on_error="skip"), seeds)
 
 
+def test_colour_previews_of_masks_are_not_taken_for_the_images(convert):
+    files, seeds = paired("image_2/{stem}.png", "semantic/{stem}.png")
+    files |= {f"semantic_rgb/{stem}.png": jpeg(99) for stem in STEMS}
+    with pytest.raises(LayoutError, match="semantic_rgb"):
+        convert(files)
+    assert_paired(convert(files, mask_folder="semantic"), seeds)
+
+
+def test_the_folder_that_is_taken_for_masks_is_named(convert):
+    assert "Masks are taken from second." in convert(paired("first/{stem}.jpg", "second/{stem}.png")[0]).messages
+
+
+def test_tables_with_a_heading_may_list_the_splits(convert):
+    files, _ = paired("images/{stem}.jpg", "masks/{stem}.png")
+    files |= {"train.csv": "image_id,site\n1,north\n10,south", "test.csv": "filename\n2.jpg"}
+    assert_paired(convert(files), {("train", "1"): 0, ("train", "10"): 1, ("test", "2"): 3})
+
+
 def test_further_masks_of_an_image_are_not_dropped_unasked(convert):
     files, seeds = paired("scan ({stem}).png", "scan ({stem})_mask.png")
     files["scan (2)_mask_1.png"] = as_file(mask(99))
