@@ -53,6 +53,8 @@ def members_by_extension(samples: list[TarSample], options: Options) -> dict[str
     _refuse_dotted_keys(pictures, len(samples))
     photographs = [name for name, group in groups.items() if any(_kind(each) in _JPEG for each in group)]
     images, masks = options.roles(list(groups), photographs)
+    if not masks and (options.remap or options.threshold or options.names or options.colors):
+        raise UsageError("the options for masks were given, and no member is a mask.", hint="Name it with --mask.")
     members: dict[str, Member] = {}
 
     def add(wanted: str, extensions: Iterable[str], field: Field, reader: Reader | None) -> None:

@@ -340,6 +340,13 @@ def test_a_cell_at_the_limit_is_read(tmp_path):
     assert len(of(tmp_path, f"image,note\na.jpg,{'x' * 131_072}")[0]["note"]) == 131_072
 
 
+def test_a_dangling_link_is_a_broken_sample(tmp_path):
+    root = tree(tmp_path / "source", IMAGES | {"x.csv": "image,label\na.jpg,x\ngone.jpg,y"})
+    (root / "images/gone.jpg").symlink_to("nowhere")
+    (note,) = shardrec.convert("csv", root, tmp_path / "out", on_error="skip").skipped
+    assert note["file"] == str(root / "images/gone.jpg")
+
+
 def test_raccoon_boxes_are_the_numbers_in_its_xml(samples, tmp_path):
     root = samples / "tfrecord_raccoon"
     dataset = converted("csv", root, tmp_path)["test"]

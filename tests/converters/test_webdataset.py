@@ -12,7 +12,7 @@ import pytest
 from builders import as_file
 from trees import converted
 
-from shardrec import InputError, MissingFileError
+from shardrec import InputError, MissingFileError, UsageError
 from shardrec.conversion import LayoutError, Source, registry
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 16, 3), "uint8")
@@ -99,6 +99,11 @@ def test_masks_follow_the_same_rules_as_in_pairs(tar, convert, member, options):
     ids = np.repeat([[0] * 8 + [1] * 8], 12, axis=0).astype(np.uint8)
     data = as_file(ids * 255, "JPEG" if member.endswith("jpg") else "PNG")
     assert np.array_equal(convert(tar({"a.jpg": JPEG, f"a.{member}": data}), **options)[0]["mask"], ids)
+
+
+def test_options_for_masks_are_not_ignored_where_there_is_none(tar, convert):
+    with pytest.raises(UsageError, match="--mask"):
+        convert(tar({"a.jpg": JPEG, "a.outline.jpg": JPEG}), threshold=128)
 
 
 def test_an_array_may_be_named_as_the_mask(tar, convert):
