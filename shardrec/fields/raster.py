@@ -46,7 +46,7 @@ class Raster(Field):
 
     def open(self, value: Any) -> Picture:
         """Decode a value that a user gives, in any of the forms that `Picture.open` takes."""
-        return Picture.open(value, ids=self.holds_ids)
+        return Picture.open(value, ids=self.holds_ids, channels=self.dims[2] if len(self.dims) == 3 else None)
 
     def check(self, value: Any, size: Size | None) -> Picture:
         picture = self.open(value)

@@ -193,7 +193,7 @@ def _complaint(body: bytes, frame: FrameHeader) -> str:
 def _finished_too_early(body: bytes, frame: FrameHeader, unused: int) -> bool:
     """Whether damage made the decoder lose step, and so leave `unused` bytes before a marker.
 
-    JPEG has no checksum, so this looks for two things that no encoder writes, and cannot find all damage.
+    JPEG has no checksum, so this looks for things that no encoder writes, and cannot find all damage.
     """
     markers = [match.start() for match in _ANY_MARKER.finditer(body + _END)]
     index = bisect_left(markers[:-1], True, key=lambda at: bool(_UNUSED.search(_complaint(body[:at], frame))))
@@ -202,6 +202,8 @@ def _finished_too_early(body: bytes, frame: FrameHeader, unused: int) -> bool:
     if zeros_read_as_pixels > _FEW_BYTES:
         return True
     is_padding = len(set(body[-unused:])) <= _FEW_BYTES
+    if not is_padding and _repeats_itself(body[:-unused], unused):
+        return True
     if is_padding or not _shows_every_bit(body, frame):
         return False
     # The count leaves out the few bytes that the decoder had read ahead, so the last byte that it needs is sought.
@@ -209,6 +211,17 @@ def _finished_too_early(body: bytes, frame: FrameHeader, unused: int) -> bool:
     lengths = range(max(len(body) - 2 * unused, markers[index - 1] + 2, scan_start), len(body))
     too_short = bisect_left(lengths, True, key=lambda length: not _CUT.search(_complaint(body[:length], frame)))
     return too_short > 0 and not _ends_in_padding(body[: lengths.start + too_short], frame)
+
+
+def _repeats_itself(used: bytes, unused: int) -> bool:
+    """Whether a run of coded pixels came twice, as in a bad transfer, which leaves about as many bytes `unused`."""
+    scan_start = list(segments(used))[-1].end
+    for start in range(scan_start, len(used), max(unused // 4, _FEW_BYTES)):
+        run = used[start : start + _FEW_BYTES]
+        is_varied = len(set(run)) > _FEW_BYTES // 2  # Flat areas repeat a few codes by themselves.
+        if is_varied and used.find(run, start + _FEW_BYTES, start + 2 * unused + 8 * _FEW_BYTES) >= 0:
+            return True
+    return False
 
 
 def _shows_every_bit(body: bytes, frame: FrameHeader) -> bool:

@@ -25,12 +25,15 @@ class Picture:
     palette: np.ndarray | None = None  # (N, 3): the colours, if the pixels are a palette's indices.
 
     @classmethod
-    def open(cls, value: Any, *, ids: bool = False) -> "Picture":
-        """From a path, the bytes of a file, an object with `read()`, a PIL image or an array. `ids` is for masks."""
+    def open(cls, value: Any, *, ids: bool = False, channels: int | None = None) -> "Picture":
+        """From a path, the bytes of a file, an object with `read()`, a PIL image or an array.
+
+        `ids` is for masks. `channels` says that a TIFF file of that many pages is one image.
+        """
         if isinstance(value, Picture):
             return value
         if isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ())):  # Without importing Pillow.
-            found = imagefiles.from_pil(cast(Any, value), ids=ids)
+            found = imagefiles.from_pil(cast(Any, value), ids=ids, channels=channels)
             return cls(found.pixels, orientation=_orientation(value), palette=found.palette)
         if isinstance(value, bytes | bytearray | memoryview):
             file, data = None, bytes(value)
@@ -41,7 +44,7 @@ class Picture:
         else:
             return cls(_planes(value))
         with located(file=file):
-            found = imagefiles.decode(data, ids=ids)
+            found = imagefiles.decode(data, ids=ids, channels=channels)
         return cls(found.pixels, file, found.orientation, data, found.lossy, found.turbo, found.palette)
 
     @property

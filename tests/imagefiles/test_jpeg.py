@@ -91,16 +91,12 @@ def test_jpeg_whose_second_half_is_zeros_is_refused():
         decode(data[:half] + bytes(4 * half))
 
 
-def test_jpeg_with_data_repeated_is_mostly_refused():
-    """The last coded byte gives it away, unless its spare bits happen to be equal: 3 times in 8, by arithmetic."""
+def test_jpeg_with_data_repeated_is_refused():
     data = saved(noise(size=(128, 128)), "JPEG")
-    half, refused = len(data) // 2, 0
+    half = len(data) // 2
     for repeated in range(1000, 5000, 100):
-        try:
+        with pytest.raises(InputError, match="corrupt"):
             decode(data[:half] + data[half - repeated :])
-        except InputError:
-            refused += 1
-    assert refused >= 20
 
 
 def test_jpeg_with_4x2_sampling_reads_unless_cut():

@@ -298,3 +298,22 @@ def test_a_stored_file_that_a_library_fails_on_is_not_damage(tmp_path, monkeypat
     for read in lambda: ds[0], lambda: list(shardrec.Loader(ds, on_damage="fill")):
         with pytest.raises(shardrec.DecodeError, match="sample '0', field 'image': this machine cannot decode"):
             read()
+
+
+@pytest.mark.parametrize("codec", ["auto", "keep"])
+def test_the_pages_of_a_tiff_are_channels_if_the_field_says_so(tmp_path, codec):
+    pixels, file = photo(20, 30, 6), io.BytesIO()
+    first, *others = (PIL.fromarray(pixels[..., channel]) for channel in range(6))
+    first.save(file, "TIFF", save_all=True, append_images=others)
+    ds = written(tmp_path / "six", {"image": Image(6, codec=codec)}, [{"image": file.getvalue()}])
+    assert np.array_equal(ds[0]["image"], pixels)
+    with pytest.raises(InputError, match=r"Image\(channels=6\)"):
+        written(tmp_path / "any", {"image": Image()}, [{"image": file.getvalue()}])
+
+
+@pytest.mark.parametrize("format", ["AVIF", "JPEG2000"])
+def test_newer_formats_are_kept_under_a_feature(tmp_path, format):
+    file = as_file(photo(40, 50), format)
+    ds = written(tmp_path, {"image": Image(codec="keep")}, [{"image": file}])
+    assert np.array_equal(ds[0]["image"], by_pillow(file))
+    assert '"avif-jpeg2000"' in (tmp_path / "manifest.json").read_text()

@@ -32,7 +32,8 @@ class FileCodec(Codec):
     def decode(self, value: StoredValue, window: Window, out: np.ndarray, ids: bool) -> None:
         cell, data = value.cell, value.read()
         with never_damage():
-            pixels = imagefiles.upright(imagefiles.decode(data, ids=ids).pixels, cell.orientation)
+            stored = imagefiles.decode(data, ids=ids, channels=cell.channels).pixels
+        pixels = imagefiles.upright(stored, cell.orientation)
         if pixels.shape != cell.shape or pixels.dtype != out.dtype:
             found, expected = f"{pixels.dtype} of shape {pixels.shape}", f"{out.dtype} of shape {cell.shape}"
             raise DecodeError(f"the file decodes to {found}, and the index says {expected}.")
