@@ -20,19 +20,19 @@ def is_image(file: File) -> bool:
     return file.suffix in SUFFIXES
 
 
-def image_field(images: Sequence[Any]) -> Image:
+def image_field(images: Sequence[Any], channels: int | None = None) -> Image:
     """The field for these files, judged from some that are spread evenly among them.
 
-    If any is RGB, all are read as RGB; otherwise each keeps its channels. The field has the commonest bit depth, and
-    the conversion reports an image of another depth as broken.
+    Unless the source states its `channels`, all are read as RGB if any is RGB, and otherwise each keeps its own. The
+    field has the commonest bit depth, and the conversion reports an image of another depth as broken.
     """
     dtypes: Counter[str] = Counter()
-    channels, read = None, 0
+    stated, read = channels, 0
     for image in images[:: max(len(images) // _MOST_TRIED, 1)]:
         with suppress(InputError):
-            pixels = Picture.open(image).pixels
+            pixels = Picture.open(image, channels=stated).pixels
             dtypes[pixels.dtype.name] += 1
-            channels = 3 if pixels.shape[2] == 3 else channels
+            channels = channels or (3 if pixels.shape[2] == 3 else None)
             read += pixels.nbytes
         if read > _MOST_BYTES or (channels and max(dtypes.values()) >= _ENOUGH):
             break

@@ -50,7 +50,7 @@ def describe(source: Source, options: Options) -> Listing:
         listing.splits[name] = split
 
     by_split = [_images(split) for split in listing.splits.values()]
-    image = image_field([image for images in by_split for image in images])
+    image = image_field([image for images in by_split for image in images], description.channels)
     fields = object_fields(description, [each for split in objects.values() for own in split for each in own])
     for name, split in listing.splits.items():
         split.schema = {"image": image, **(fields if name in objects else {})}

@@ -28,6 +28,7 @@ class Description:
     splits: Mapping[str, Sequence[str | File]]  # For each split, the paths of folders and lists, or files themselves.
     labels: Labels
     root: str = ""  # The folder that the paths start from.
+    channels: int | None = None  # How many channels the images have, if the dataset says so.
     keypoints: Keypoints | None = None
     point_size: int = 0  # How many numbers each keypoint has: 2, or 3 with visibility.
 
@@ -46,7 +47,8 @@ def read_description(file: File) -> Description:
         if not splits:
             raise InputError("it names no train, val or test images.")
         root = "/".join(_texts(settings.get("path", []), "path"))
-        return Description(file, splits, _labels(settings), root, *_keypoints(settings))
+        channels = max(_counts(settings.get("channels", []), "channels"), default=None)
+        return Description(file, splits, _labels(settings), root, channels, *_keypoints(settings))
 
 
 def _parse(file: File) -> dict[str, Any]:
