@@ -59,14 +59,15 @@ def _key(number: int) -> str:
 
 def _write_many(folder: Path, count: int) -> None:
     import shardrec
-    from shardrec.writer.encoder import Draft, Encoder
+    from shardrec.writer import CopyingWriter
+    from shardrec.writer.encoder import Encoder
 
     rng = np.random.default_rng(0)
     schema = shardrec.Schema({"image": shardrec.Image(3), "label": shardrec.Label([f"n{n}" for n in range(1000)])})
     samples = [{"image": rng.integers(256, size=(4, 4, 3), dtype=np.uint8), "label": n} for n in range(1000)]
     encoder = Encoder(schema)
-    records = [encoder.encode("-", encoder.check(Draft(sample))) for sample in samples]
-    with shardrec.Writer(folder, schema, shard_bytes=256 << 10) as writer:
+    records = [encoder.encode(encoder.check(*encoder.open(sample))[0]) for sample in samples]
+    with CopyingWriter(folder, schema, shard_bytes=256 << 10) as writer:
         for number in range(count):
             writer.write_stored(_key(number), records[number % 1000])
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import click
 
 from shardrec.cli.conventions import SAMPLES_LEFT_OUT, json_option, threads_option
-from shardrec.cli.verify import deep_option
+from shardrec.cli.verify import deep_option, undecoded_lines
 from shardrec.errors import printable
 from shardrec.integrity.recovery import Repair, repair
 
@@ -39,6 +39,7 @@ def _lines(report: Repair) -> Iterator[str]:
         yield f"Lost: {report.lost_unnamed:,} samples whose keys no file has any more."
     if not report.exact:
         yield "More may be lost: no file says any more how many samples there were."
+    yield from undecoded_lines(report.undecoded)
     if report.kept:
         yield f"Kept, but no longer used: {', '.join(report.kept)}"
     lost = f"{'' if report.exact else 'at least '}{len(report.lost) + report.lost_unnamed:,} lost"

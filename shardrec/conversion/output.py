@@ -11,7 +11,7 @@ from shardrec.errors import ShardrecError
 from shardrec.fields import Schema
 from shardrec.format.frames import FileId
 from shardrec.format.manifest import MANIFEST
-from shardrec.index.files import listing
+from shardrec.index.files import splits
 from shardrec.storage import Store
 from shardrec.storage.base import LOCK
 from shardrec.storage.local import LocalStore
@@ -24,8 +24,8 @@ def other_splits(out: Store, chosen: Collection[str]) -> dict[str, Dataset]:
     A dataset that was written by other means, or that has been renamed, is the user's own and is not among them.
     """
     found = {}
-    for name in listing(out):
-        if name not in chosen and MANIFEST in listing(out.child(name)):
+    for name in splits(out):
+        if name not in chosen:
             with suppress(ShardrecError):
                 ds = dataset.open(out.child(name))
                 conversion = ds.metadata.get("conversion")

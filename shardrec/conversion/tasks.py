@@ -15,10 +15,11 @@ from shardrec.format.frames import FileId
 from shardrec.format.shard import Notes, Origin, Summary
 from shardrec.format.table import Stored
 from shardrec.imagefiles import measure
+from shardrec.integrity.shard_check import read_summary
 from shardrec.storage import Store
 from shardrec.threads import ahead, check_stop
-from shardrec.writer.encoder import Draft, Encoder
-from shardrec.writer.shard import ShardWriter, read_summary
+from shardrec.writer.encoder import Encoder
+from shardrec.writer.shard import ShardWriter
 
 Outcome = tuple[dict[str, Stored] | ShardrecError, Counter[str]]
 
@@ -48,8 +49,13 @@ def encode_item(encoder: Encoder, item: Item) -> Outcome:
         for name, value in values.items():
             if isinstance(value, File) and isinstance(encoder.schema.get(name), Bytes):
                 values[name] = value.read()
-        draft = Draft(values, item.declared, item.annotate)
-        return encoder.encode(item.key, encoder.check(draft)), draft.oddities
+        values, sizes = encoder.open(values, item.declared, annotated=item.annotate is not None)
+        if item.annotate and sizes:
+            values |= item.annotate(sizes)
+        checked, oddities = encoder.check(values, sizes)
+        if item.declared and item.declared != (sizes and sizes.source):
+            oddities["images whose declared size is wrong"] = 1
+        return encoder.encode(checked, item.key), +Counter(oddities)
     except ShardrecError as error:
         if isinstance(error, InputError | MissingFileError) and not isinstance(error, LayoutError):
             return blame(error.with_traceback(None), item), Counter()

@@ -11,7 +11,7 @@ from shardrec.errors import ShardrecError
 from shardrec.format.table import Stored
 from shardrec.storage import Location
 from shardrec.threads import ahead
-from shardrec.writer import Writer
+from shardrec.writer import CopyingWriter
 
 
 def save(view: View, path: Location, options: Mapping[str, Any]) -> None:
@@ -30,7 +30,7 @@ def save(view: View, path: Location, options: Mapping[str, Any]) -> None:
         copies = ahead(copy, positions, view.parallel_reads, size_of=sizes.item)
     else:
         copies = (copy(position) for position in positions)
-    with Writer(path, schema, **options) as writer, closing(copies):
+    with CopyingWriter(path, schema, **options) as writer, closing(copies):
         for key, record in copies:
             writer.write_stored(key, record)
 

@@ -22,7 +22,7 @@ _NAME = re.compile(rf"({COMMIT})(?:-([0-9]{{5,9}})\.srec|\.index)")
 
 @dataclass(frozen=True, order=True)
 class FileId:
-    """A file's name, preamble and frame checksums all follow from this, so no file can pass for another."""
+    """Identifies a shard or an index. Its name, preamble and checksums depend on this, so files cannot be mixed up."""
 
     commit: str
     number: int = INDEX
@@ -48,14 +48,14 @@ class Frame(NamedTuple):
 
 
 def frame_start(file: FileId, meta: dict[str, Any], payload_size: int = 0) -> bytes:
-    """All of a frame but its payload."""
+    """The head and the metadata of a frame. Its payload is written after them."""
     packed = pack(meta)
     head = HEAD.pack(MARKER, len(packed), payload_size, crc(packed), 0)[:-4]
     return head + struct.pack("<I", crc(file.preamble + head)) + packed
 
 
 def read_frame(file: FileId, read: Callable[[int, int], bytes], offset: int, file_size: int) -> Frame:
-    """The frame at `offset`, through `read(offset, size)`. Its payload is neither read nor known to be there."""
+    """Read the frame at `offset` with `read(offset, size)`. Its payload is not read, and may be cut short."""
     start = offset + HEAD.size
     if start > file_size:
         raise DamageError(f"the file is cut short at byte {file_size:,}.")
@@ -75,7 +75,7 @@ def read_frame(file: FileId, read: Callable[[int, int], bytes], offset: int, fil
 
 
 def commit_id(value: Any) -> str:
-    """For use inside `parsing`. File names are made from commits, so this check keeps a dataset inside its folder."""
+    """Check a commit inside `parsing`. File names are made from it, so it must not be able to leave the folder."""
     if not re.fullmatch(COMMIT, value):
         raise ValueError(f"{value!r} is not a commit")
     return value

@@ -23,7 +23,7 @@ class Part:
     rows: int
     fields: tuple[str, ...]
     shards: int
-    bytes: int  # Of all its shards.
+    bytes: int  # The size of all its shards.
     index_bytes: int
 
 
@@ -88,6 +88,6 @@ def _check_supported(content: dict[str, Any]) -> None:
 
 def _part(entry: dict[str, Any]) -> Part:
     start, rows, *sizes = (natural(entry[name]) for name in ("start", "rows", "shards", "bytes", "index_bytes"))
-    if rows > entry["index_bytes"]:  # Each row has a hash of its key there.
+    if rows > entry["index_bytes"]:  # The index holds a hash of each key, which does not compress.
         raise ValueError(f"an index of {entry['index_bytes']:,} bytes cannot hold {rows:,} samples")
     return Part(commit_id(entry["commit"]), start, rows, tuple(entry["fields"]), *sizes)

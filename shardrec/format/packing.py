@@ -24,7 +24,7 @@ def unpack(data: Any) -> Any:
 
 @contextmanager
 def parsing(what: str) -> Iterator[None]:
-    """Report stored structure that is not what the format says as damage, whichever way it trips the parser."""
+    """Turn the errors that a malformed structure causes in the code that reads it into a `DamageError`."""
     try:
         yield
     except (InputError, UsageError) as error:
@@ -34,7 +34,7 @@ def parsing(what: str) -> Iterator[None]:
 
 
 def natural(value: object) -> int:
-    """For use inside `parsing`."""
+    """Check a count or an offset inside `parsing`."""
     if type(value) is not int or not 0 <= value < 2**62:
         raise ValueError(f"{value!r} is not a count")
     return value

@@ -14,7 +14,7 @@ from shardrec.format.table import (
     LOOKUP,
     Layout,
     Ragged,
-    Stored,
+    Record,
     Table,
     cell_columns,
     join,
@@ -26,14 +26,14 @@ from shardrec.format.table import (
 
 @dataclass(frozen=True)
 class Origin:
-    """What every file of a commit says about it: enough to rebuild the manifest."""
+    """The description of a commit that each of its files holds. It is enough to rebuild the manifest."""
 
     dataset: str
     commit: str
     sequence: int  # The commit's place among the dataset's parts.
     created: int  # Nanoseconds since 1970.
     start: int  # The commit's first row.
-    schema: list[dict[str, Any]]  # Of the fields that the commit holds.
+    schema: list[dict[str, Any]]  # Only the fields that the commit holds.
     metadata: dict[str, Any]
     holders: tuple[str, ...] = ()  # After a repair: for each shard, the commit whose file it is.
 
@@ -55,7 +55,7 @@ class Origin:
 
 @dataclass
 class Notes:
-    """What writing had to say: samples left out, as {key, file, cause}, and counts of oddities."""
+    """The samples that were left out or lost, each as {key, file, cause}, and counts of oddities."""
 
     skipped: list[dict[str, Any]] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
@@ -97,7 +97,7 @@ def shard_end(file: FileId, rows: int, notes: Notes) -> bytes:
 
 
 def pack_block(
-    file: FileId, layout: Layout, samples: Sequence[Mapping[str, Stored]], first_row: int, offset: int
+    file: FileId, layout: Layout, samples: Sequence[Record], first_row: int, offset: int
 ) -> tuple[list[bytes], Table]:
     """The bytes of a block that will start at `offset`, and its table."""
     table = tabulate(layout, samples)
@@ -134,6 +134,7 @@ def _shifted(table: Table, offset: int) -> Table:
 
 
 def key_lookup(keys: Ragged) -> np.ndarray:
+    """The column by which a key is found: each key's CRC and row, sorted."""
     hashes = np.fromiter(keys.key_hashes(), LOOKUP)
     return np.sort(hashes << 32 | np.arange(len(hashes), dtype=LOOKUP))
 

@@ -1,4 +1,4 @@
-"""What is known of samples without reading them: columns of cells, counts and items."""
+"""The columns that describe samples in a block or an index: cells, counts and items."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
@@ -15,7 +15,7 @@ from shardrec.limits import MAX_IMAGE_VALUES
 
 class Encoding(IntEnum):
     ABSENT = 0
-    BYTES = 1  # Not pixels: the field's type says what they are.
+    BYTES = 1  # Anything but pixels. The field's type says what the bytes mean.
     FILE = 2
     JPEG = 3  # A FILE that libjpeg-turbo decodes as it is.
     RAW_TILES = 4
@@ -51,7 +51,7 @@ class Cell(NamedTuple):
 
 
 CELL = np.dtype(list(zip(Cell._fields, ["<u8", "<u4", "<u4", "<u4", "<u4", "<u2", "<u2", "<u2", "u1", "u1"])))
-COUNT = np.dtype("<i4")  # Of a sample's items; -1 where the value is absent.
+COUNT = np.dtype("<i4")  # The number of a sample's items, or -1 where the value is absent.
 LOOKUP = np.dtype("<u8")  # The CRC of a key, then its row, in 32 bits each.
 
 Table: TypeAlias = dict[str, np.ndarray]
@@ -69,6 +69,9 @@ class Stored(NamedTuple):
     @classmethod
     def of(cls, payload: bytes, encoding: int = Encoding.BYTES, **shape: int) -> "Stored":
         return cls(Cell(0, len(payload), crc(payload), encoding=encoding, **shape), payload)
+
+
+Record: TypeAlias = Mapping[str, Stored]  # One sample's encoded values, by field.
 
 
 class Ragged(Sequence[Any]):
@@ -105,16 +108,16 @@ class Ragged(Sequence[Any]):
         return np.repeat(np.arange(len(self)), np.maximum(self.counts, 0))
 
     def texts(self, rows: np.ndarray) -> list[str]:
-        if len(rows) >= 64 and len(
-            self.items
-        ):  # Decoding once and splitting is quicker, unless a text holds the separator.
-            counts = self.counts[rows] + 1
-            ends = np.cumsum(counts)
-            joined = self.items.take(
-                np.repeat(self.starts[rows] - ends + counts, counts) + np.arange(ends[-1]), mode="clip"
-            )
+        """These samples' items, as UTF-8 text."""
+        if len(rows) >= 64 and len(self.items):
+            # For many rows it is quicker to join the texts with a zero byte after each, decode once, and split.
+            sizes = self.counts[rows] + 1
+            ends = np.cumsum(sizes)
+            shifts = self.starts[rows] - (ends - sizes)
+            joined = self.items.take(np.repeat(shifts, sizes) + np.arange(ends[-1]), mode="clip")
             joined[ends - 1] = 0
-            if len(texts := str(joined.data[:-1], "utf-8", "replace").split("\0")) == len(rows):
+            texts = str(joined.data[:-1], "utf-8", "replace").split("\0")
+            if len(texts) == len(rows):  # Otherwise a text holds a zero byte itself.
                 return texts
         data, spans = self.items.data, zip(self.starts[rows].tolist(), self.starts[rows + 1].tolist())
         return [str(data[start:end], "utf-8", "replace") for start, end in spans]
@@ -124,7 +127,7 @@ class Ragged(Sequence[Any]):
         return (crc(data[start:end]) for start, end in pairwise(self.starts.data))
 
 
-def tabulate(layout: Layout, samples: Sequence[Mapping[str, Stored]]) -> Table:
+def tabulate(layout: Layout, samples: Sequence[Record]) -> Table:
     """The columns of some samples, with offsets as if their payloads lay end to end from 0, sample by sample."""
     table: Table = {}
     for column, dtype in layout.items():
@@ -149,10 +152,10 @@ def cell_columns(table: Table) -> list[np.ndarray]:
     return [values for column, values in table.items() if column.endswith("/cells")]
 
 
-def features_of(tables: Iterable[Table]) -> set[str]:
+def features_of(tables: Iterable[Table]) -> frozenset[str]:
     """The features that a reader of these samples needs."""
     columns = (cells["encoding"] for table in tables for cells in cell_columns(table))
-    return {name for column in columns for encoding, name in FEATURES.items() if encoding.value in column}
+    return frozenset(name for column in columns for encoding, name in FEATURES.items() if encoding.value in column)
 
 
 def needs_upgrade(what: str) -> ShardrecError:

@@ -10,7 +10,7 @@ import numpy as np
 from zstandard.backend_cffi import ffi, lib
 
 from shardrec.buffers import allocate, scratch, this_thread
-from shardrec.errors import DamageError, ShardrecError
+from shardrec.errors import DamageError, DecodeError, InputError, ShardrecError
 
 _BEST_RATIO = 2**15  # A zstd block is at least 4 bytes, and holds at most 128 KiB.
 _EFFORTS = {
@@ -64,7 +64,10 @@ def decompress_into(frames: bytes | memoryview | np.ndarray, out: np.ndarray) ->
 def decompress(frames: bytes, size: int) -> np.ndarray:
     if not 0 <= size <= len(frames) * _BEST_RATIO:
         raise DamageError(f"{len(frames):,} compressed bytes claim to hold {size:,}.")
-    out = allocate((size,))
+    try:
+        out = allocate((size,))
+    except InputError as error:  # A parser would report this kind of error as damage.
+        raise DecodeError(error.cause) from None
     decompress_into(frames, out)
     return out
 

@@ -18,19 +18,25 @@ from shardrec.storage import Store
 
 T = TypeVar("T")
 
+_ROW_BITS = 2**32 - 1  # A look-up entry has a key's CRC in its high half, and the row in these bits.
+
 
 class Catalog:
-    """Columns load on first use. There is no lock for a fork to inherit: a race only loads one twice."""
+    """Finds values by field and row. Each column is loaded when it is first used.
+
+    There is no lock, which a fork could leave held. Threads that race only load a column twice.
+    """
 
     def __init__(self, schema: Schema, sources: Sequence[tuple[Store, Manifest]]) -> None:
         self.schema, self.sources = schema, tuple(sources)
         self.rows = 0
         self.parts: list[tuple[int, Index]] = []  # Each with its first row.
-        self._key_parts: list[tuple[int, Index]] = []
+        self._key_parts: list[tuple[int, Index]] = []  # Those that brought new rows, not just new fields.
         for store, manifest in sources:
             parts = [(self.rows + part.start, Index(store, part)) for part in manifest.parts]
             self.parts += parts
-            self._key_parts += [pair for pair in parts if manifest.schema[0]["name"] in pair[1].part.fields]
+            first_field = manifest.schema[0]["name"]
+            self._key_parts += [(start, index) for start, index in parts if first_field in index.part.fields]
             self.rows += manifest.rows
         self._layout = schema.layout()
         self._loaded: dict[tuple[str, Any], Any] = {}
@@ -56,12 +62,13 @@ class Catalog:
     def find(self, key: str) -> Iterator[int]:
         """The rows with this key: at most one for each source."""
         wanted = key.encode(errors="surrogatepass")
-        low = crc(wanted) << 32
+        lowest = crc(wanted) << 32
+        highest = lowest | _ROW_BITS
         for start, index in self._key_parts:
             lookup = self._lookup(index)
-            first, last = lookup.searchsorted(np.uint64(low)), lookup.searchsorted(np.uint64(low | 2**32 - 1), "right")
+            first, last = lookup.searchsorted(np.uint64(lowest)), lookup.searchsorted(np.uint64(highest), "right")
             for entry in lookup[first:last].tolist():
-                if (row := entry & 2**32 - 1) < index.part.rows and self.key(start + row) == key:
+                if (row := entry & _ROW_BITS) < index.part.rows and self.key(start + row) == key:
                     yield start + row
 
     def key_hashes(self) -> np.ndarray:
@@ -104,25 +111,18 @@ class Catalog:
         if not cell.encoding:
             return None
         starts, shards = self._once("shards", name, self._load_shards)
-        index, number = shards[bisect_right(starts.data, row) - 1]
-        return ShardValue(index.shard(number), cell)
+        return ShardValue(shards[bisect_right(starts.data, row) - 1], cell)
 
     def read_values(self, name: str, rows: np.ndarray) -> list[bytes]:
         """The checked bytes of many small values."""
         starts, shards = self._once("shards", name, self._load_shards)
         cells, places = self.cells(name)[rows], starts.searchsorted(rows, "right") - 1
         if (places == places[0]).all():
-            return self._shard(shards[places[0]]).read_values(cells)
+            return shards[places[0]].read_values(cells)
         order = np.argsort(places, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(places[order])) + 1)
-        values = [
-            value for group in groups for value in self._shard(shards[places[group[0]]]).read_values(cells[group])
-        ]
+        values = [value for group in groups for value in shards[places[group[0]]].read_values(cells[group])]
         return [values[i] for i in np.argsort(order).tolist()]
-
-    @staticmethod
-    def _shard(place: tuple[Index, int]) -> DatasetFile:
-        return place[0].shard(place[1])
 
     def _once(self, kind: str, name: Any, load: Callable[[Any], T]) -> T:
         found = self._loaded.get((kind, name))
@@ -134,7 +134,9 @@ class Catalog:
         return self._once("lookup", index, lambda index: index.column("key/lookup", LOOKUP))
 
     def _parts_of(self, name: str) -> list[tuple[int, Index]]:
-        return self._key_parts if name == "key" else [pair for pair in self.parts if name in pair[1].part.fields]
+        if name == "key":
+            return self._key_parts
+        return [(start, index) for start, index in self.parts if name in index.part.fields]
 
     def _column(self, name: str, kind: str) -> np.ndarray:
         column = f"{name}/{kind}"
@@ -146,15 +148,19 @@ class Catalog:
     def _load_items(self, name: str) -> Ragged:
         counts, items = self._column(name, "counts"), self._column(name, "items")
         field = self.schema.get(name)
-        single = field is not None and not field.in_shard and not field.per_object
-        if (single and (np.abs(counts) != 1).any()) or (field is None and (counts < 0).any()):
+        if field is None:
+            is_possible = (counts >= 0).all()  # No key is absent.
+        else:
+            is_possible = field.in_shard or field.per_object or (np.abs(counts) == 1).all()
+        if not is_possible:
             raise DamageError("the index has the wrong number of values.", file=self.sources[0][0].url, field=name)
         return Ragged(counts, items)
 
-    def _load_shards(self, name: str) -> tuple[np.ndarray, list[tuple[Index, int]]]:
+    def _load_shards(self, name: str) -> tuple[np.ndarray, list[DatasetFile]]:
+        """The shards that hold a field, and the first row of each."""
         starts, shards = [], []
         for start, index in self._parts_of(name):
             rows = index.directory.shard_rows
             starts.append(start + np.cumsum(rows) - rows)
-            shards += [(index, number) for number in range(len(rows))]
+            shards += [index.shard(number) for number in range(len(rows))]
         return np.concatenate(starts), shards

@@ -1,7 +1,7 @@
 """The manifest and the index files of a stored dataset."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,19 +15,18 @@ from shardrec.format.table import unpack_column
 from shardrec.index.values import DatasetFile, suggest_repair
 from shardrec.storage import Store
 
-PENDING = ".pending"  # Beside a commit's files until it is published.
+T = TypeVar("T")
+
+PENDING = ".pending"  # The suffix of the file that marks a commit until it is published.
 _ROWS_ON_TRUST = 1 << 22
 
 
 def read_manifest(store: Store) -> tuple[Manifest, Schema]:
-    """Callers allocate by the number of samples, so a large one must be backed by index files of the stated size."""
+    """Callers allocate memory for each sample, so a large number is believed only if the index files are that large."""
     manifest, schema = parse_manifest(store)
-    for part in manifest.parts if manifest.rows > _ROWS_ON_TRUST else ():
-        file = Index(store, part).file
-        try:
-            file.identify()
-        except ShardrecError as error:
-            raise file.blame(error) from None
+    if manifest.rows > _ROWS_ON_TRUST:
+        for part in manifest.parts:
+            Index(store, part).identify()
     return manifest, schema
 
 
@@ -44,13 +43,21 @@ def parse_manifest(store: Store) -> tuple[Manifest, Schema]:
         raise suggest_repair(error, store).at(file=store.path(MANIFEST)) from None
 
 
-def splits(store: Store) -> list[str]:
-    """The folders directly inside that hold a dataset."""
-    return [name for name in listing(store)[:200] if MANIFEST in listing(store.child(name))]
+def splits(store: Store, published: bool = True, most_names: int | None = None) -> list[str]:
+    """The subfolders that hold a dataset. With `published=False`, also those whose manifest is lost or still to come.
+
+    Each name in the folder costs one listing, and `most_names` limits how many are tried.
+    """
+    contents = ((name, listing(store.child(name))) for name in listing(store)[:most_names])
+    return [name for name, inside in contents if (MANIFEST in inside if published else has_dataset_files(inside))]
+
+
+def has_dataset_files(names: list[str]) -> bool:
+    return any(name == MANIFEST or name.endswith(PENDING) or FileId.parse(name) for name in names)
 
 
 def listing(store: Store) -> list[str]:
-    """The names in a folder, if they can be had."""
+    """The names in a folder, or none if it cannot be listed."""
     try:
         return store.names()
     except StorageError:  # A file, or a server that does not list folders.
@@ -58,19 +65,22 @@ def listing(store: Store) -> list[str]:
 
 
 def not_a_dataset(store: Store) -> ShardrecError:
+    """The error for a folder without a manifest, which says what the folder holds instead."""
     names = listing(store)
     if any(name.endswith(PENDING) for name in names):
         hint = "If it has stopped, run the same command again."
         return MissingFileError("this dataset's writer has not finished.", file=store.url, hint=hint)
     if any(map(FileId.parse, names)):
         return DamageError(f"{MANIFEST} is missing.", file=store.url, hint=f"Run: shardrec repair {store.url}")
-    if found := splits(store):
+    if found := splits(store, most_names=200):
         hint = f"Open one of them, such as {store.path(found[0])}."
         return MissingFileError(f"this folder holds the splits {', '.join(found)}.", file=store.url, hint=hint)
     return MissingFileError(f"there is no dataset here: {MANIFEST} is missing.", file=store.url)
 
 
 class Directory(NamedTuple):
+    """The metadata of an index file: where its columns lie, and what its shards hold."""
+
     columns: dict[str, tuple[int, int, int, int]]  # Length, offset in the file, size and CRC.
     shard_rows: np.ndarray
     shard_sizes: np.ndarray
@@ -117,21 +127,25 @@ class Index:
     @property
     def directory(self) -> Directory:
         if self._directory is None:
-            try:
-                frame = read_frame(self.file.id, self.file.read, PREAMBLE.size, self.file.size)
-                self._directory = Directory.parse(frame, self.part)
-            except ShardrecError as error:
-                raise self.file.blame(error) from None
+            frame = self._checked(lambda: read_frame(self.file.id, self.file.read, PREAMBLE.size, self.file.size))
+            self._directory = self._checked(lambda: Directory.parse(frame, self.part))
         return self._directory
 
     def column(self, name: str, dtype: np.dtype) -> np.ndarray:
-        try:
-            return self.directory.column(self.file.read, name, dtype)
-        except ShardrecError as error:
-            raise self.file.blame(error) from None
+        directory = self.directory
+        return self._checked(lambda: directory.column(self.file.read, name, dtype))
+
+    def identify(self) -> None:
+        self._checked(self.file.identify)
 
     def shard(self, number: int) -> DatasetFile:
         if number not in self._shards:
             size = int(self.directory.shard_sizes[number])
             self._shards[number] = DatasetFile(self.store, self.directory.origin.shard(number), size)
         return self._shards[number]
+
+    def _checked(self, read: Callable[[], T]) -> T:
+        try:
+            return self.file.with_retry(read)
+        except ShardrecError as error:
+            raise self.file.blame(error) from None

@@ -1,7 +1,8 @@
 """Checked reads of the values in a shard."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import ParamSpec, TypeVar
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from shardrec.format.values import Span
 from shardrec.storage import Store
 from shardrec.storage.ranges import join_ranges
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 SMALL_VALUE = 64 << 10  # A value of this many bytes is cheaper to read whole than in parts.
 
 
@@ -23,6 +27,17 @@ class DatasetFile:
     def __init__(self, store: Store, id: FileId, size: int) -> None:
         self.store, self.id, self.name, self.size = store, id, id.name, size
         self._identified = False
+
+    def with_retry(self, read: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T:
+        """Make a checked read. If it finds damage, make it once more from the file as it is now.
+
+        The user may have replaced the file since it was opened, or a cached copy of it may be what is damaged.
+        """
+        try:
+            return read(*arguments, **options)
+        except DamageError:
+            self.store.forget(self.name)
+        return read(*arguments, **options)
 
     def identify(self) -> None:
         if not self._identified:
@@ -42,13 +57,16 @@ class DatasetFile:
 
     def read_values(self, cells: np.ndarray) -> list[bytes]:
         """Many small values, checked."""
+        return self.with_retry(self._read_values, cells)
+
+    def _read_values(self, cells: np.ndarray) -> list[bytes]:
         offsets, sizes = cells["offset"].tolist(), cells["size"].tolist()
         first, end = min(offsets), max(offsets) + max(sizes)
-        if end - first <= 4 * sum(sizes) + self.store.gap:
+        if end - first <= 4 * sum(sizes) + self.store.gap:  # They lie close enough for one read.
             data = self.read(first, max(map(int.__add__, offsets, sizes)) - first)
             values = [data[offset - first : offset - first + size] for offset, size in zip(offsets, sizes)]
         else:
-            self.read(max(offsets), 0)
+            self.read(max(offsets), 0)  # This checks the file, and that the values start inside it.
             values = self.store.read_ranges(self.name, offsets, sizes)
         found, expected = list(map(crc, values)), cells["crc"].tolist()
         if found != expected:
@@ -58,7 +76,7 @@ class DatasetFile:
     def blame(self, error: ShardrecError, **place: object) -> ShardrecError:
         """Say that an error is about this file."""
         if isinstance(error, DamageError):
-            self.store.forget(self.name)
+            self.store.forget(self.name)  # On Windows, a file that is open could not be replaced.
         return suggest_repair(error, self.store).at(file=self.store.path(self.name), **place)
 
 
@@ -79,7 +97,7 @@ class ShardValue:
 
     def read(self) -> bytes:
         if self._whole is None:
-            return self.accept(self.shard.read(self.cell.offset, self.cell.size))
+            return self.shard.with_retry(self._fetch_whole)
         return self._whole
 
     def accept(self, data: bytes) -> bytes:
@@ -94,9 +112,7 @@ class ShardValue:
             raise DamageError("a value is too small for its shape.")
         if self._whole is not None or self.cell.size <= SMALL_VALUE:
             return self.read()[start:]
-        tail = self.shard.read(self.cell.offset + start, size)
-        self._check(tail, start, int.from_bytes(tail[-4:], "little"), self.cell.crc)
-        return tail
+        return self.shard.with_retry(self._fetch_tail, start)
 
     def read_spans(self, spans: Sequence[Span]) -> np.ndarray:
         starts, sizes, end = [], [], 0
@@ -109,7 +125,21 @@ class ShardValue:
         if self._whole is not None:
             whole = memoryview(self._whole)
             return np.frombuffer(bytearray().join([whole[span.start : span.stop] for span in spans]), np.uint8)
+        return self.shard.with_retry(self._fetch_spans, spans, starts, sizes)
 
+    def expect_all(self) -> None:
+        if self.shard.store.parallel_reads(0) > 1:  # Each read waits, so one is better than two.
+            self.read()
+
+    def _fetch_whole(self) -> bytes:
+        return self.accept(self.shard.read(self.cell.offset, self.cell.size))
+
+    def _fetch_tail(self, start: int) -> bytes:
+        tail = self.shard.read(self.cell.offset + start, self.cell.size - start)
+        self._check(tail, start, int.from_bytes(tail[-4:], "little"), self.cell.crc)
+        return tail
+
+    def _fetch_spans(self, spans: Sequence[Span], starts: list[int], sizes: list[int]) -> np.ndarray:
         self.shard.identify()
         reads = join_ranges(starts, sizes, self.shard.store.gap)
         result = scratch("stored", sum([read.end - read.start for read in reads]))
@@ -125,10 +155,6 @@ class ShardValue:
                 buffer[filled : filled + size] = fetched[start : start + size]
                 filled += size
         return result[:filled]
-
-    def expect_all(self) -> None:
-        if self.shard.store.parallel_reads(0) > 1:  # Each read waits, so one is better than two.
-            self.read()
 
     def _check(self, data: bytes | memoryview, start: int, crc_before: int, crc_after: int) -> None:
         if crc(data, crc_before) != crc_after:

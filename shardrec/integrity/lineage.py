@@ -10,11 +10,11 @@ from shardrec.format.frames import INDEX, FileId
 from shardrec.format.manifest import MANIFEST, Manifest, Part
 from shardrec.format.shard import Origin
 from shardrec.index.files import listing, not_a_dataset, parse_manifest
-from shardrec.index.shard_check import Problem, Suspect
+from shardrec.integrity.suspect import Problem, Suspect
 from shardrec.storage import Store
 from shardrec.writer.ledger import Ledger
 
-_MOST_MISSING = 1 << 16  # A claim of more files than this, none of them there, is not followed up one by one.
+_MOST_MISSING = 1 << 16  # With more files missing than this, the dataset's own count is taken to be wrong.
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Lineage:
 
 
 def trace(store: Store) -> Lineage:
-    """Raises where there is no dataset, or only an unfinished one."""
+    """Find a dataset's commits. Raises where there is no dataset, or only an unfinished one."""
     try:
         manifest, _ = parse_manifest(store)
     except (DamageError, MissingFileError) as error:
@@ -69,7 +69,7 @@ def _read_origin(store: Store, files: list[FileId]) -> Origin | None:
 
 
 def _of_part(store: Store, manifest: Manifest, sequence: int) -> Origin:
-    """The manifest has the last word on all that it says."""
+    """A part's origin. The files give only what the manifest does not: `created` and `holders`."""
     part = manifest.parts[sequence]
     found = _read_origin(store, [FileId(part.commit)]) or _without_index(store, manifest, sequence)
     specs = {spec["name"]: spec for spec in manifest.schema}
@@ -79,7 +79,7 @@ def _of_part(store: Store, manifest: Manifest, sequence: int) -> Origin:
 
 
 def _without_index(store: Store, manifest: Manifest, sequence: int) -> Origin | None:
-    """A commit's origin from its shards or, for a repair that has lost those too, from the commit that it mended."""
+    """A commit's origin from its shards. If a repair has lost those too, it comes from the commit that was mended."""
     part = manifest.parts[sequence]
     files: dict[str, list[FileId]] = {}
     for file in filter(None, map(FileId.parse, listing(store))):
@@ -96,6 +96,7 @@ def _without_index(store: Store, manifest: Manifest, sequence: int) -> Origin | 
 
 
 def _from_files(ledger: Ledger, lineage: Lineage) -> None:
+    """Fill in `lineage` without a manifest, from the origin that each shard and index holds."""
     store, origins, nameless = ledger.store, [], []
     for commit in ledger.finished():
         files = [file for file in map(FileId.parse, ledger.commits[commit]) if file]
@@ -114,9 +115,9 @@ def _from_files(ledger: Ledger, lineage: Lineage) -> None:
     latest = {o.sequence: o for o in sorted(origins, key=lambda o: o.created) if o.dataset in datasets}
     _check_plausible(store, max(latest, default=0) - len(latest))
     for sequence in range(max(latest, default=-1) + 1):
-        lineage.origins.append(
-            latest.get(sequence) or Origin(min(datasets), secrets.token_hex(8), sequence, 0, 0, [], {})
-        )
+        # An empty commit stands in for one that has left no file, so that the later ones keep their places.
+        empty = Origin(min(datasets), secrets.token_hex(8), sequence, 0, 0, [], {})
+        lineage.origins.append(latest.get(sequence, empty))
     accounted = ledger.kept() | {o.shard(n).name for o in lineage.origins for n in range(len(o.holders))}
     lineage.strays = [file.name for file in nameless if file.name not in accounted]
     lineage.problems += [Problem(store.path(name), "nothing says what this file holds.") for name in lineage.strays]

@@ -25,7 +25,6 @@ class Store(ABC):
     """
 
     url: str  # The folder as messages show it, without credentials.
-    in_flight = 0  # How many reads to keep waiting at once; 0 where a read does not wait.
     gap = 128 << 10  # Ranges no further apart than this are cheaper to read as one.
     read_size = 1 << 20  # The best number of bytes to read at a time when going through a whole file.
 

@@ -13,11 +13,12 @@ from typing import BinaryIO, NamedTuple
 
 from shardrec.errors import DamageError, UsageError
 from shardrec.storage.base import Entry, Store
-from shardrec.storage.cache_folder import PAGE, CacheFolder
+from shardrec.storage.cache_folder import CacheFolder
 from shardrec.storage.ranges import read_joined
 
-# Larger than most samples, so that reading a part of each brings in all of them.
+# A block is larger than most samples, so reading a crop of each brings the whole dataset in.
 BLOCK = 8 << 20
+_SMALLEST_BLOCK = _DISK_GAP = 32 << 10
 _IDLE = 3600.0  # Seconds unused, after which a block of the folder being read may make way for another.
 
 
@@ -48,13 +49,12 @@ class CachedStore(Store):
 
     def __init__(self, store: Store, folder: str | os.PathLike[str], max_bytes: float) -> None:
         self.store, self.folder, self.max_bytes = store, os.path.abspath(os.path.expanduser(folder)), int(max_bytes)
-        self.url, self.in_flight, self.gap = store.url, store.in_flight, store.gap
-        self.read_size = store.read_size
-        self._block = max(PAGE, min(BLOCK, self.max_bytes // 4))
-        # A local store's url may be relative.
-        self._prefix = _digest(getattr(store, "root", store.url))
+        self.url, self.gap, self.read_size = store.url, store.gap, store.read_size
+        self._block = max(_SMALLEST_BLOCK, min(BLOCK, self.max_bytes // 4))
+        # A local store's url may be relative. The number changes with the layout of entries.
+        self._prefix = _digest("2 " + getattr(store, "root", store.url))
         self._sizes: dict[str, int] = {}
-        # Its own subfolder, so that eviction never meets the user's files.
+        # The cache has a subfolder of its own, so that eviction never meets the user's files.
         expendable = partial(_expendable, self._prefix, time.time())
         self._disk = CacheFolder(os.path.join(self.folder, "shardrec-cache"), self.max_bytes, expendable)
 
@@ -71,9 +71,10 @@ class CachedStore(Store):
         return self._read_runs(name, [int(offset)], [int(size)])[0] if size else b""
 
     def read_ranges(self, name: str, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
-        return read_joined(partial(self._read_runs, name), offsets, sizes, PAGE)
+        return read_joined(partial(self._read_runs, name), offsets, sizes, _DISK_GAP)
 
     def forget(self, name: str) -> None:
+        self.store.forget(name)
         self._sizes.pop(name, None)
         self._disk.remove(self._entry(name, ""))
 
@@ -84,7 +85,7 @@ class CachedStore(Store):
                 return self.store.size(name).to_bytes(8, "little")
 
             entry = self._entry(name, "size")
-            data = self._disk.read(entry, 8, 0, 8) or self._disk.fill(entry, 8, 0, 8, fetch) or fetch()
+            data = self._disk.read(entry, 0, 8) or self._disk.fill(entry, 8, 0, 8, fetch) or fetch()
             size = self._sizes[name] = int.from_bytes(data, "little")
         return size
 
@@ -129,7 +130,7 @@ class CachedStore(Store):
         return [b"".join(found[span] or b"" for span in spans) for spans in runs]
 
     def _spans(self, total: int, offset: int, end: int) -> Iterator["_Span"]:
-        # The last block takes in the remainder, which alone might hold only the unread end of one sample.
+        # The last block includes the remainder. Alone, that might hold just the end of a sample, which no crop reads.
         last = max(total // self._block - 1, 0)
         while offset < end:
             number = min(offset // self._block, last)
@@ -140,8 +141,12 @@ class CachedStore(Store):
             offset += size
 
     def _read_span(self, name: str, span: "_Span") -> bytes | None:
-        part = self._entry(name, f"{span.start}-{span.length}"), span.length, span.offset - span.start, span.size
-        return self._disk.read(*part) or self._disk.fill(*part, partial(self.store.read, name, span.start, span.length))
+        """The span from the cache, after fetching its block if need be. None if there is no room for that."""
+        entry, offset = self._entry(name, f"{span.start}-{span.length}"), span.offset - span.start
+        fetch = partial(self.store.read, name, span.start, span.length)
+        return self._disk.read(entry, offset, span.size) or self._disk.fill(
+            entry, span.length, offset, span.size, fetch
+        )
 
 
 class _Span(NamedTuple):
@@ -154,5 +159,5 @@ class _Span(NamedTuple):
 
 
 def _expendable(prefix: str, opened: float, entry: str, last_used: float) -> bool:
-    """Unused since this store was opened, and either another folder's or long idle."""
+    """Whether an entry is unused since this store was opened, and is either another folder's or long idle."""
     return last_used < opened and (not entry.startswith(prefix) or last_used < opened - _IDLE)

@@ -1,7 +1,7 @@
-"""Checksummed entries in a folder of bounded size, shared by the processes of one machine.
+"""Files in a folder of bounded size, which the processes of one machine share.
 
-An entry is pages, each followed by a CRC that also covers the entry's name and the page's number. So a page that is
-unwritten, torn, changed or misplaced reads as missing, and neither readers nor a crash need any care from writers.
+An entry gets its name only once it is written, so readers take no lock. Entries have no checksum of their own:
+whatever is read from a dataset is checked by its reader, which has the cache forget a file that fails.
 """
 
 import errno
@@ -12,26 +12,15 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from fastcrc import crc32
-
 from shardrec.errors import StorageError
 from shardrec.threads import POLL, check_stop
 
-PAGE = 32 << 10
-_STRIDE = PAGE + 4
-_FILLS = 16  # Entries being fetched at once on a machine. Each is in memory meanwhile.
-_PATIENCE = 120.0  # Seconds to wait for another's fetch. It may be a suspended process's.
+_RESERVED = ".part"  # The suffix of an entry that is being fetched.
+_FILLS = 16  # How many entries a machine fetches at once. Each is in memory meanwhile.
+_PATIENCE = 120.0  # Seconds to wait for another process's fetch. That process may be suspended.
 
 # The keys are (process id, path), so that a forked child never waits for a lock that its parent held.
 _thread_locks: dict[tuple[int, str], threading.Lock] = {}
-
-
-def _checksum(page: memoryview, name: str, number: int) -> bytes:
-    return (crc32.iscsi(page) ^ zlib.crc32(f"{name}/{number}".encode())).to_bytes(4, "little")
-
-
-def _stored(size: int) -> int:
-    return size + -(-size // PAGE) * 4
 
 
 def _on_disk(size: int) -> int:
@@ -44,46 +33,40 @@ class CacheFolder:
     def __init__(self, root: str, max_bytes: int, expendable: Callable[[str, float], bool]) -> None:
         self._root, self._max_bytes, self._expendable = root, max_bytes, expendable
         self._entries = os.path.join(root, "entries")
-        self._no_room = (0, 0.0)  # A size that was refused, and until when not to ask again.
+        self._no_room = (0, 0.0)  # A length that did not fit, and the time until which not to try again.
 
-    def read(self, name: str, length: int, offset: int, size: int) -> bytes | None:
-        """Part of an entry of `length` bytes, or None if that part is missing or damaged."""
-        first, end = offset // PAGE, min(-(-(offset + size) // PAGE) * PAGE, length)
-        wanted, path = _stored(end) - first * _STRIDE, os.path.join(self._entries, name)
+    def read(self, name: str, offset: int, size: int) -> bytes | None:
+        """Part of an entry, or None if that part is missing."""
+        path = os.path.join(self._entries, name)
         try:
             with open(path, "rb", buffering=0) as file:
-                file.seek(first * _STRIDE)
-                stored = memoryview(file.read(wanted))
+                file.seek(offset)
+                data = file.read(size)
         except OSError:
             return None
-        if len(stored) != wanted:
-            return None
-        pages = []
-        for number, start in enumerate(range(0, wanted, _STRIDE), first):
-            page = stored[start : start + _STRIDE]
-            if page[-4:] != _checksum(page[:-4], name, number):
-                return None
-            pages.append(page[:-4][max(0, offset - number * PAGE) : offset + size - number * PAGE])
         self._touch(path)
-        return b"".join(pages)
+        return data if len(data) == size else None
 
     def fill(self, name: str, length: int, offset: int, size: int, fetch: Callable[[], bytes]) -> bytes | None:
-        """`read`, after storing `fetch()` as the entry unless another has just done so. None if there is no room."""
+        """Store the `length` bytes of `fetch()` as an entry, and return part of it. Returns None if there is no room.
+
+        Nothing is fetched if another thread or process has just stored the entry.
+        """
         path = os.path.join(self._entries, name)
-        refused, until = self._no_room
-        if length >= refused and time.monotonic() < until and not os.path.exists(path):
+        refused_length, until = self._no_room
+        if length >= refused_length and time.monotonic() < until and not os.path.exists(path + _RESERVED):
             return None
         with self._errors(), self._lock(f"fill-{zlib.crc32(name.encode()) % _FILLS}") as locked:
-            if (data := self.read(name, length, offset, size)) is not None:
+            if (data := self.read(name, offset, size)) is not None:
                 return data
-            if locked and self._reserve(path, length):
-                try:
-                    data = fetch()
-                    self._write(path, name, memoryview(data))
-                except BaseException:
-                    self._unlink(name)
-                    raise
-                return data[offset : offset + size]
+            if not (locked and self._reserve(name, length)):
+                return None
+            try:
+                data = fetch()
+                self._write(path, data)
+            finally:
+                self._unlink(name + _RESERVED)
+            return data[offset : offset + size]
         return None
 
     def remove(self, prefix: str) -> None:
@@ -91,38 +74,40 @@ class CacheFolder:
             if name.startswith(prefix):
                 self._unlink(name)
 
-    def _write(self, path: str, name: str, data: memoryview) -> None:
-        # An entry that was evicted meanwhile has lost its room, and must not be made again.
-        with suppress(FileNotFoundError), open(path, "r+b", buffering=1 << 20) as file:
-            for number, start in enumerate(range(0, len(data), PAGE)):
-                page = data[start : start + PAGE]
-                file.writelines((page, _checksum(page, name, number)))
+    def _write(self, path: str, data: bytes) -> None:
+        # A reservation that was evicted meanwhile has lost its room, and must not be made again.
+        with suppress(FileNotFoundError, PermissionError):
+            with open(path + _RESERVED, "r+b") as file:
+                file.write(data)
+            os.replace(path + _RESERVED, path)
         self._touch(path)
 
-    def _reserve(self, path: str, length: int) -> bool:
-        """Make an empty entry at its full size, if it fits.
+    def _reserve(self, name: str, length: int) -> bool:
+        """Make an empty file of the entry's size, if it fits.
 
-        The tally may run high, after a crash or a removal, but never low. When it says "full", the files are counted.
+        The file "tally" holds the bytes in use. It may be too high after a crash or a removal, but never too low.
+        When it leaves no room, the entries are counted again.
         """
-        need, tally = _on_disk(_stored(length)), os.path.join(self._root, "tally")
+        need, tally = _on_disk(length), os.path.join(self._root, "tally")
         with self._lock("tally") as locked:
             if not locked:
                 return False
-            self._unlink(os.path.basename(path))  # A damaged entry may have any size.
+            self._unlink(name)  # The entry may be there, but cut short.
             used, began = self._max_bytes, time.monotonic()
             with suppress(FileNotFoundError, ValueError), open(tally, "rb") as file:
-                first, second = map(int, file.read().split())  # Written twice, so that damage shows.
+                first, second = map(int, file.read().split())  # The number is written twice, so that damage shows.
                 used = first if first == second else used
             if used + need > self._max_bytes:
                 used = self._evict(need)
             fits = used + need <= self._max_bytes
             with open(tally, "wb") as file:
-                file.write(b"%d " % (used + need * fits) * 2)
+                file.write(b"%d " % (used + need if fits else used) * 2)
             if fits:
-                with open(path, "wb") as file:
-                    file.truncate(_stored(length))
-                self._touch(path)
+                with open(reserved := os.path.join(self._entries, name + _RESERVED), "wb") as file:
+                    file.truncate(length)
+                self._touch(reserved)
             else:
+                # Counting a large folder is slow, so it may take only a hundredth of the time.
                 self._refuse(length, 100 * (time.monotonic() - began))
             return fits
 
@@ -130,10 +115,11 @@ class CacheFolder:
         """Remove entries, least recently used first, and return the bytes left."""
         entries = sorted(self._list())
         used = sum(size for _, size, _ in entries)
-        # Some slack, so that the folder is not counted again for each new entry.
+        # A little more than needed is freed, so that the folder is not counted again for each new entry.
         goal = self._max_bytes - need - (self._max_bytes // 20 if used + need > self._max_bytes else 0)
         for last_used, size, name in entries:
-            if (used > self._max_bytes or (used > goal and self._expendable(name, last_used))) and self._unlink(name):
+            should_go = used > self._max_bytes or (used > goal and self._expendable(name, last_used))
+            if should_go and self._unlink(name):
                 used -= size
         return used
 
@@ -182,7 +168,7 @@ class CacheFolder:
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
-        """A full disk is a full cache. Any other failure is the user's to hear of."""
+        """Treat a full disk as a full cache, and report any other failure."""
         try:
             yield
         except OSError as error:

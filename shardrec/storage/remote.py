@@ -58,7 +58,6 @@ def _driver_for(scheme: str) -> type[Driver]:
 class RemoteStore(Store):
     """A store holds no connection. Each process makes one for an origin, and all its stores share that."""
 
-    in_flight = IN_FLIGHT
     gap = 256 << 10
     read_size = LONGEST_READ
 

@@ -1,5 +1,5 @@
 """Checking samples, writing shards, and publishing them."""
 
-from shardrec.writer.writer import Writer
+from shardrec.writer.writer import CopyingWriter, Writer
 
-__all__ = ["Writer"]
+__all__ = ["CopyingWriter", "Writer"]

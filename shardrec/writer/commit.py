@@ -1,10 +1,11 @@
 """One change to a dataset, which readers see whole or not at all."""
 
 import json
+import os
 import secrets
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 from shardrec.errors import ShardrecError, StorageError, UsageError, located
@@ -23,11 +24,13 @@ MODES = ("create", "overwrite", "append", "add")
 
 
 class Commit:
-    """Holds the folder's lock from construction until `close`.
+    """A commit holds the folder's lock from its construction until `close`.
 
-    Its files have names of their own, so they are written in place and mean nothing until the manifest lists them.
-    Until then `<commit>.pending` marks them as unfinished. An unfinished commit with the same `fingerprint` is
-    carried on; any other is deleted.
+    Its files have new names, so they are written in place, and readers ignore them until the manifest lists them.
+    Until then `<commit>.pending` marks them as unfinished. If the folder has an unfinished commit with the same
+    `fingerprint`, that one is carried on. Any other is deleted.
+
+    `schema` has the fields that this commit writes, and `whole_schema` all that the dataset will have.
     """
 
     def __init__(
@@ -40,8 +43,9 @@ class Commit:
     ) -> None:
         if mode not in MODES:
             raise UsageError(f"mode {mode!r} is not one of {', '.join(MODES)}.")
-        self.store, self.base = store, None
+        self.store, self.base, self._process = store, None, os.getpid()
         with ExitStack() as stack, located(file=store.url):
+            stack.enter_context(closing(store))
             stack.enter_context(store.lock())
             ledger = Ledger(store)
             if mode == "add" or (mode == "append" and ledger.manifest is not None):
@@ -59,11 +63,16 @@ class Commit:
             mark(store, self.origin, fingerprint, replaces)
             self._lock = stack.pop_all()
 
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a forked child of the one that began the commit, and so must leave it alone."""
+        return os.getpid() != self._process
+
     def prepare(self, shards: Sequence[Summary]) -> Manifest:
         """Write the index. All that is left then is to `publish` the manifest."""
         part = write_index(self.store, self.origin, self.schema, shards)
         parts, rows = (*(self.base.parts if self.base else ()), part), part.start + part.rows
-        features = frozenset(features_of(table for shard in shards for table in shard.tables))
+        features = features_of(table for shard in shards for table in shard.tables)
         features |= self.base.features if self.base else frozenset()
         return Manifest(self.origin.dataset, rows, self.origin.metadata, parts, self.whole_schema.specs(), features)
 
@@ -71,7 +80,12 @@ class Commit:
         write_file(self.store, MANIFEST, manifest.pack())
 
     def close(self, *, resumable: bool = False) -> None:
-        """Delete what the published manifest, old or new, has no use for. What cannot go now, the next writer takes."""
+        """Delete the files that the published manifest does not need. Any that cannot go are left to the next writer.
+
+        With `resumable`, this commit's files are kept even if it is not published.
+        """
+        if self.is_inherited:
+            return
         with self._lock, suppress(StorageError):
             Ledger(self.store).tidy(spare=[self.origin.commit] if resumable else [])
 
@@ -79,7 +93,7 @@ class Commit:
         base = self.base or Manifest(secrets.token_hex(8), 0, {}, (), [])
         try:
             merged = json.loads(json.dumps(base.metadata | plain(metadata), allow_nan=False))
-            pack(merged)  # Every shard holds it too.
+            pack(merged)  # Each shard holds the metadata too, as msgpack.
         except (TypeError, ValueError, OverflowError) as error:
             raise UsageError(f"metadata must be JSON: {error}.") from None
         start, commit = base.rows if mode == "append" else 0, secrets.token_hex(8)
@@ -87,6 +101,7 @@ class Commit:
 
 
 def _check_target(ledger: Ledger, mode: str) -> None:
+    """Refuse a folder in which a new dataset would replace, or mix with, something of the user's."""
     has_data = any(FileId.parse(name) for commit in ledger.finished() for name in ledger.commits[commit])
     if ledger.manifest is not None and not has_data and b"shardrec" not in ledger.manifest[:32]:
         raise UsageError(f"this folder has another program's {MANIFEST}.", hint="Choose another folder.")

@@ -1,17 +1,17 @@
 """From a sample as given to the bytes that are stored."""
 
-import dataclasses
-from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sized
+from dataclasses import replace
+from types import MappingProxyType, SimpleNamespace
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from shardrec.errors import InputError, ShardrecError, UsageError
-from shardrec.fields import Mask, Raster, Schema
+from shardrec.errors import InputError, ShardrecError, UsageError, located
+from shardrec.fields import Field, Raster, Schema
 from shardrec.fields.opaque import utf8
-from shardrec.format.table import Stored
+from shardrec.format.table import Record, Stored
+from shardrec.format.values import StoredValue
 from shardrec.limits import MAX_KEY_BYTES, MAX_VALUE_BYTES
 from shardrec.pixels.picture import Picture
 from shardrec.pixels.window import Size
@@ -20,134 +20,190 @@ EXIF = ("auto", "apply", "ignore")
 
 
 class Sizes(NamedTuple):
-    """A sample's (height, width) in its source, turned as EXIF was settled, and as it will be stored."""
+    """A sample's (height, width) in its source, after any EXIF rotation, and as it will be stored."""
 
     source: Size
     stored: Size
 
 
-@dataclass
-class Draft:
-    """A sample being checked, with all that is known of it besides its values."""
+class Known(NamedTuple):
+    """What a dataset already holds of a sample that gains fields. The new values must agree with it."""
 
-    values: dict[str, Any]
-    declared: Size | None = None  # The size that its annotations claim.
-    annotate: Callable[[Sizes], Mapping[str, Any]] | None = None  # Gives the values that depend on its size.
-    frame: Size | None = None  # Given when the image is stored already.
-    objects: dict[str, int | None] = dataclasses.field(default_factory=dict)  # How many each Boxes field has.
-    oddities: Counter[str] = dataclasses.field(default_factory=Counter)
+    size: Size | None = None
+    objects: Mapping[str, int | None] = MappingProxyType({})  # The rows of each Boxes field, or None if absent.
+
+
+_NEW_SAMPLE = Known()
 
 
 class Encoder:
-    """`check` may refuse a sample; `encode` only compresses. Both are safe on any thread.
+    """Prepares samples in three steps, which are safe on any thread and leave their arguments as they are.
 
-    `convention` is what the source's format says about EXIF rotations that sizes cannot settle.
+    `open` decodes the pictures and settles the sample's size. The caller may then add values that depend on that
+    size. `check` accepts or refuses the values, and `encode` compresses them.
+
+    convention: what the source's format says about EXIF rotations that the sizes do not settle.
+    size_field: the field that gives the size in the whole dataset, if `schema` has only the fields being added.
     """
 
     def __init__(
-        self, schema: Schema, exif: str = "auto", convention: str | None = None, max_side: int | None = None
+        self,
+        schema: Schema,
+        exif: str = "auto",
+        convention: str | None = None,
+        max_side: int | None = None,
+        size_field: str | None = None,
     ) -> None:
         if exif not in EXIF:
             raise UsageError(f"exif must be one of {', '.join(EXIF)}, not {exif!r}.")
         if max_side is not None and max_side < 1:
             raise UsageError("max_side must be at least 1.")
         self.schema, self.exif, self.convention, self.max_side = schema, exif, convention, max_side
-        self._rasters = [name for name, field in schema.items() if isinstance(field, Raster)]
-        self._masks = [name for name in self._rasters if isinstance(schema[name], Mask)]
+        self._size_field = size_field or schema.size_field
+        self._rasters = {name: field for name, field in schema.items() if isinstance(field, Raster)}
+        # These fields must have the sample's size. The one that gives it comes first. Other images may have any size.
+        masks = [name for name, field in self._rasters.items() if field.holds_ids and name != self._size_field]
+        self._sized = [name for name in self._rasters if name == self._size_field] + masks
+        self._per_object = {name: field for name, field in schema.items() if field.per_object}
 
-    def check(self, draft: Draft) -> dict[str, Any]:
-        """The checked value of each field, None where absent."""
-        values, name = draft.values, None
-        try:
-            for name, field in self.schema.items():
-                if isinstance(field, Raster) and values.get(name) is not None:
-                    values[name] = field.open(values[name])
-            name = self.schema.size_field
-            frame = self._settle_frame(draft)
-            size = frame and self._reduced(frame)
-            name = None
-            if draft.annotate and frame and size:
-                values.update(draft.annotate(Sizes(frame, size)))
-            checked = {}
-            for name, field in self.schema.items():
-                value = checked[name] = self._check_value(name, values.get(name), frame)
-                if field.per_object:
-                    draft.objects[name] = None if value is None else len(value)
-                    if value is not None:
-                        draft.oddities.update({text: n for text, n in field.oddities(value, frame).items() if n})
-                if frame and size and size != frame and value is not None:
-                    checked[name] = self.schema[name].shrink(value, frame, size)
-            for name in draft.objects:
-                self._check_count(name, draft.objects)
-            if unknown := values.keys() - self.schema.keys():
-                name = min(map(str, unknown))
-                raise InputError(f"the schema has no such field. It has: {', '.join(self.schema)}.")
-        except ShardrecError as error:
-            raise error.at(field=name) from None
-        return checked
+    def open(
+        self,
+        values: Mapping[str, Any],
+        declared: Size | None = None,
+        annotated: bool = False,
+        known: Known = _NEW_SAMPLE,
+    ) -> tuple[dict[str, Any], Sizes | None]:
+        """The values with a `Picture` for each image and mask, and the sample's sizes if it has any.
 
-    def encode(self, key: str, checked: Mapping[str, Any]) -> dict[str, Stored]:
-        record = {"key": stored_key(key)}
+        `declared` is the size that its annotations claim. `annotated` says that annotations are still to be added.
+        """
+        pictures = {}
+        for name, field in self._rasters.items():
+            if values.get(name) is not None:
+                with located(field=name):
+                    pictures[name] = field.open(values[name])
+        if not self._applies_exif(values, pictures, declared, annotated, known):
+            pictures = {name: replace(picture, orientation=1) for name, picture in pictures.items()}
+        size = self._common_size(pictures, known.size)
+        return {**values, **pictures}, size and Sizes(size, self._reduced(size))
+
+    def check(
+        self, values: Mapping[str, Any], sizes: Sizes | None, known: Known = _NEW_SAMPLE
+    ) -> tuple[dict[str, Any], dict[str, int]]:
+        """The checked value of each field, None where absent, and counts of what is legal but odd."""
+        size, checked, oddities = sizes and sizes.source, {}, dict[str, int]()
+        for name, field in self.schema.items():
+            try:
+                value = checked[name] = _check_value(field, values.get(name), size)
+                if value is None:
+                    continue
+                for text, count in field.oddities(value, size).items():
+                    oddities[text] = oddities.get(text, 0) + count
+                if sizes and sizes.stored != sizes.source:
+                    checked[name] = field.shrink(value, *sizes)
+            except ShardrecError as error:
+                raise error.at(field=name) from None
+        self._check_counts({name: len(checked[name]) for name in self._per_object if checked[name] is not None}, known)
+        if unknown := values.keys() - checked.keys():
+            cause = f"the schema has no such field. It has: {', '.join(self.schema)}."
+            raise InputError(cause, field=min(map(str, unknown)))
+        return checked, oddities
+
+    def encode(self, checked: Mapping[str, Any], key: str | None = None) -> dict[str, Stored]:
+        """The record of checked values, with the key if that is known yet."""
+        record = {} if key is None else {"key": stored_key(key)}
         for name, value in checked.items():
             record[name] = Stored() if value is None else self.schema[name].encode(value)
             if record[name].cell.size > MAX_VALUE_BYTES:
                 raise InputError(f"the value is over the limit of {MAX_VALUE_BYTES:,} bytes.", key=key, field=name)
         return record
 
-    def _check_value(self, name: str, value: Any, frame: Size | None) -> Any:
-        if value is None:
-            if self.schema[name].optional:
-                return None
-            raise InputError("the value is missing.", hint="Give one, or declare the field with optional=True.")
-        return self.schema[name].check(value, frame)
+    def check_stored(self, record: Record, known: Known) -> None:
+        """Refuse values copied from another dataset that do not agree with the sample which they are added to."""
+        if known.size:
+            for name in [*self._sized, *self._per_object]:
+                cell = record[name].cell
+                if cell.height and (cell.height, cell.width) != known.size:
+                    raise self._misfit(name, (cell.height, cell.width), known.size)
+        if known.objects:
+            counts = {name: _count_objects(field, record[name]) for name, field in self._per_object.items()}
+            self._check_counts({name: count for name, count in counts.items() if count is not None}, known)
 
-    def _check_count(self, name: str, objects: Mapping[str, int | None]) -> None:
-        parent = self.schema[name].of if name in self.schema else None
-        if parent and objects[name] not in (None, objects[parent]):
-            raise InputError(f"it has {objects[name]} rows, and {parent!r} has {objects[parent]}.")
+    def _check_counts(self, counts: Mapping[str, int], known: Known) -> None:
+        """`counts` has the number of rows of each per-object value that is present."""
+        for name, count in counts.items():
+            boxes = self.schema[name].of
+            if boxes and count != (expected := counts.get(boxes, known.objects.get(boxes))):
+                raise InputError(f"it has {count} rows, and {boxes!r} has {expected}.", field=name)
 
-    def _reduced(self, frame: Size) -> Size:
-        scale = min((self.max_side or max(frame)) / max(frame), 1)
-        return max(round(frame[0] * scale), 1), max(round(frame[1] * scale), 1)
+    def _reduced(self, size: Size) -> Size:
+        scale = min((self.max_side or max(size)) / max(size), 1)
+        return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
 
-    def _settle_frame(self, draft: Draft) -> Size | None:
-        """Turn the pictures the way up that the annotations see them, and see that the masks fit."""
-        pictures = {name: draft.values[name] for name in self._rasters if draft.values.get(name) is not None}
-        image = None if draft.frame else pictures.get(self.schema.size_field or "")
-        masks = [pictures[name] for name in self._masks if name in pictures and pictures[name] is not image]
-        if self.exif == "ignore" or (image and not self._apply_exif(draft, image, masks)):
-            pictures = {name: replace(picture, orientation=1) for name, picture in pictures.items()}
-            draft.values |= pictures
-        fitting = [name for name in pictures if name in self._masks or (image and name == self.schema.size_field)]
-        first = pictures[self.schema.size_field or ""] if image else pictures[fitting[0]] if fitting else None
-        frame = draft.frame or (first and first.size)
-        for name in fitting:
-            if frame and (size := pictures[name].size) != frame:
-                beside = f" {first.file}" if first and first.file and not draft.frame else ""
-                cause = f"the mask is {size[0]}x{size[1]}, and its image{beside} is {frame[0]}x{frame[1]}."
-                raise InputError(cause, file=pictures[name].file, field=name)
-        if draft.declared and frame != draft.declared:
-            draft.oddities["images whose declared size is wrong"] += 1
-        return frame
+    def _common_size(self, pictures: Mapping[str, Picture], size: Size | None) -> Size | None:
+        """The size that the image and the masks share, which must be `size` if that is given."""
+        first_file = None
+        for name in self._sized:
+            if picture := pictures.get(name):
+                if size is None:
+                    size, first_file = picture.size, picture.file
+                elif picture.size != size:
+                    raise self._misfit(name, picture.size, size, first_file).at(file=picture.file)
+        return size
 
-    def _apply_exif(self, draft: Draft, image: Picture, masks: list[Picture]) -> bool:
-        if image.orientation == 1 or self.exif == "apply":
-            return True
-        claimed = masks[0].size if masks else draft.declared
-        if image.size != image.pixels.shape[:2] and claimed in (image.size, image.pixels.shape[:2]):
-            return claimed == image.size
-        drawn: list[Any] = [
-            draft.values.get(name) for name, field in self.schema.items() if field.spatial and field.per_object
-        ]
-        if not (masks or draft.annotate or any(hasattr(value, "__len__") and len(value) for value in drawn)):
+    def _misfit(self, name: str, own: Size, size: Size, image_file: str | None = None) -> InputError:
+        if name == self._size_field:
+            cause = f"the image is {own[0]}x{own[1]}, and the sample's masks are {size[0]}x{size[1]}."
+            hint = "A dataset's first image gives the size that its masks and annotations refer to."
+            return InputError(cause, field=name, hint=hint)
+        image = f"image {image_file}" if image_file else "image"
+        return InputError(f"the mask is {own[0]}x{own[1]}, and its {image} is {size[0]}x{size[1]}.", field=name)
+
+    def _applies_exif(
+        self,
+        values: Mapping[str, Any],
+        pictures: Mapping[str, Picture],
+        declared: Size | None,
+        annotated: bool,
+        known: Known,
+    ) -> bool:
+        """Whether to turn the pictures upright. With "auto", that depends on how the image was annotated."""
+        image = pictures.get(self._size_field or "")
+        if self.exif != "auto" or image is None or image.orientation == 1:
+            return self.exif != "ignore"
+        mask_sizes = [pictures[name].size for name in self._sized[1:] if name in pictures]
+        claimed = known.size or next(iter(mask_sizes), declared)
+        upright, as_stored = image.size, image.pixels.shape[:2]
+        if upright != as_stored and claimed in (upright, as_stored):
+            return claimed == upright
+        drawn = [values.get(name) for name, field in self._per_object.items() if field.spatial]
+        has_objects = any(known.objects.values()) or any(isinstance(value, Sized) and len(value) for value in drawn)
+        if not (annotated or has_objects or mask_sizes or known.size):
             return True
         if self.convention:
             return self.convention == "apply"
         raise InputError(
             f"the image has EXIF orientation {image.orientation}, and nothing says which way up it was annotated.",
             file=image.file,
+            field=self._size_field,
             hint="Give --exif apply if it was upright, or --exif ignore if it was as stored (exif= in Python).",
         )
+
+
+def _check_value(field: Field, value: Any, size: Size | None) -> Any:
+    if value is not None:
+        return field.check(value, size)
+    if not field.optional:
+        raise InputError("the value is missing.", hint="Give one, or declare the field with optional=True.")
+    return None
+
+
+def _count_objects(field: Field, stored: Stored) -> int | None:
+    """The number of rows in a stored per-object value, or None if it is absent."""
+    if not stored.cell.encoding:
+        return None if stored.items is None else len(stored.items)
+    in_memory = SimpleNamespace(cell=stored.cell, read=lambda: stored.payload)
+    return len(field.decode(cast(StoredValue, in_memory)))
 
 
 def stored_key(key: str) -> Stored:

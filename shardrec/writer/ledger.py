@@ -1,4 +1,4 @@
-"""Which files in a folder are unfinished, replaced or kept by a repair, and deleting those that are of no use."""
+"""Telling which files in a folder are unfinished, replaced or kept by a repair, and deleting the useless ones."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from shardrec.format.shard import Origin
 from shardrec.index.files import PENDING
 from shardrec.storage import Store
 
-_REPLACED = ".replaced"  # Beside files that a repair kept, once their dataset has been overwritten.
+_REPLACED = ".replaced"  # Marks an overwritten commit of which a repair has kept some files.
 _TEMPORARY = r"(?:\..+\.tmp)"
 _RECORD = r"repair-[0-9a-f]{8}\.json"
 _OF_COMMIT = re.compile(rf"({COMMIT})(?:-[0-9]+\.srec|\.index|\.pending|\.replaced){_TEMPORARY}?")
@@ -26,7 +26,10 @@ def is_ours(name: str) -> bool:
 
 
 class Ledger:
-    """A folder as it is at construction. Only the holder of its lock may `tidy`."""
+    """A folder's files, as they are at construction. Only the holder of the folder's lock may `tidy`.
+
+    `commits` has the names of each commit's files. A marker is the content of a commit's `.pending` file.
+    """
 
     def __init__(self, store: Store) -> None:
         self.store, self.names = store, store.names()
@@ -79,10 +82,10 @@ class Ledger:
             self.store.delete(name)
 
     def _retire(self, commit: str, marker: dict[str, Any]) -> list[str]:
-        """The files that a published commit has replaced."""
+        """Prepare to delete the files that a published commit has replaced, and return their names."""
         if not (replaced := self._replaced_by(commit)):
             return []
-        # From here on the old dataset is not whole, so even a folder without its manifest must say which one counts.
+        # The old dataset is about to go. If the manifest is then lost, this tells a repair to use the new one.
         _write_json(self.store, commit + PENDING, marker | {"published": True})
         kept, doomed = self.kept(), []
         for old in replaced:
@@ -111,7 +114,7 @@ def manifest_bytes(store: Store) -> bytes | None:
 
 
 def mark(store: Store, origin: Origin, fingerprint: str | None, replaces: Sequence[str] = ()) -> None:
-    """Say that a commit is unfinished. This comes before any of its files."""
+    """Write the marker of an unfinished commit. It must be written before any of the commit's files."""
     plain = origin.plain()
     marker = {"origin": plain, "crc": _checksum(plain), "fingerprint": fingerprint, "replaces": replaces}
     _write_json(store, origin.commit + PENDING, marker)

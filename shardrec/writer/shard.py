@@ -1,28 +1,25 @@
-"""Writing one shard, and finding a finished one's summary again."""
+"""Writing one shard."""
 
-from collections.abc import Mapping
 from contextlib import ExitStack
 
-from shardrec.errors import DamageError
 from shardrec.format.frames import FileId
 from shardrec.format.shard import Notes, Origin, Summary, pack_block, shard_end, shard_start
-from shardrec.format.table import Layout, Stored, Table
-from shardrec.index.shard_check import Suspect, check_frames, check_values
+from shardrec.format.table import Layout, Record, Table
 from shardrec.storage import Store
 
 SHARD_BYTES = 256 << 20
-_BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 4 << 20
 _BLOCK_ROWS = 4096
 
 
 class ShardWriter(ExitStack):
-    """The file appears at `finish`. Leaving the `with` block before that, or `abandon`, leaves nothing."""
+    """The file appears at `finish`. After `abandon`, or an exception in the `with` block, nothing is left of it."""
 
     def __init__(self, store: Store, origin: Origin, layout: Layout, number: int) -> None:
         super().__init__()
         self._id, self._layout = FileId(origin.commit, number), layout
         self._file = self.enter_context(store.create(self._id.name))
-        self._block: list[Mapping[str, Stored]] = []
+        self._block: list[Record] = []
         self._tables: list[Table] = []
         self._rows = self._written = self._waiting = 0
         self._write([shard_start(self._id, origin)])
@@ -31,10 +28,10 @@ class ShardWriter(ExitStack):
     def size(self) -> int:
         return self._written + self._waiting
 
-    def add(self, record: Mapping[str, Stored]) -> None:
+    def add(self, record: Record) -> None:
         self._block.append(record)
         self._waiting += sum([len(value.payload) for value in record.values()])
-        if self._waiting >= _BLOCK_BYTES or len(self._block) >= _BLOCK_ROWS:
+        if self._waiting >= BLOCK_BYTES or len(self._block) >= _BLOCK_ROWS:
             self._flush()
 
     def finish(self, notes: Notes) -> Summary:
@@ -62,13 +59,3 @@ class ShardWriter(ExitStack):
             self.abandon(error)  # The store turns this into an error that names the file.
             raise
         self._written += sum(map(len, pieces))
-
-
-def read_summary(store: Store, id: FileId, layout: Layout) -> Summary:
-    """What `finish` returned, if the shard is whole. Values are checked too, unless that means downloading them."""
-    shard = check_frames(Suspect(store, id), layout, None)
-    for run in () if store.in_flight else shard.runs:
-        check_values(run)
-    if problems := shard.problems:
-        raise DamageError(problems[0].cause, file=problems[0].file)
-    return shard.summary()

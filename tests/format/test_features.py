@@ -7,12 +7,13 @@ from specimens import contents, forge_manifest, hurt
 
 import shardrec
 from shardrec.format.table import Encoding, Stored
+from shardrec.writer import CopyingWriter
 
 FEATURE = ["avif-jpeg2000"]
 
 
 def write(folder, encodings, field="value", **options):
-    with shardrec.Writer(folder, {field: bytes}, **options) as writer:
+    with CopyingWriter(folder, {field: bytes}, **options) as writer:
         for key, encoding in encodings.items():
             writer.write_stored(key, {field: Stored.of(b"data", encoding)})
     return folder

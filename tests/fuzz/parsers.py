@@ -35,9 +35,9 @@ with atheris.instrument_imports(include=["shardrec"], exclude=LOOPS):
     from shardrec.format.frames import FileId, frame_start
     from shardrec.format.manifest import MANIFEST, Manifest
     from shardrec.format.table import CELL, Cell
-    from shardrec.index.shard_check import Suspect
     from shardrec.index.values import DatasetFile, ShardValue
     from shardrec.integrity.recovery import repair
+    from shardrec.integrity.suspect import Suspect
     from shardrec.integrity.verification import verify
     from shardrec.pixels.codecs import tiles
     from shardrec.pixels.window import Window

@@ -1,16 +1,32 @@
 """Whatever happens to a dataset's bytes, reading gives the right data or a shardrec error."""
 
+import sys
 from contextlib import suppress
 
 import numpy as np
 import pytest
 import zstandard
 from fastcrc import crc32
-from specimens import Memory, check, check_sample, contents, expected, forge_index, forge_manifest, places, write
+from specimens import (
+    Memory,
+    check,
+    check_sample,
+    contents,
+    expected,
+    flip,
+    forge_index,
+    forge_manifest,
+    hurt,
+    index_of,
+    places,
+    write,
+)
 
 import shardrec
 from shardrec.dataset import view_of
+from shardrec.errors import DecodeError
 from shardrec.format.table import CELL, Encoding, Stored
+from shardrec.writer import CopyingWriter
 
 COUNT = 3
 REPAIR_STRIDE = 17
@@ -54,9 +70,8 @@ def cut(data, offset):
 @pytest.mark.parametrize("suffix", [".json", ".index", ".srec"])
 @pytest.mark.parametrize("harm", [changed_bit, cut])
 def test_harm_at_every_byte(small, suffix, harm, monkeypatch):
-    monkeypatch.setattr(
-        "shardrec.index.values.SMALL_VALUE", 0
-    )  # Read tiles by their table, as is done for large images.
+    # Tiles are read by their table, as they are for large images.
+    monkeypatch.setattr("shardrec.index.values.SMALL_VALUE", 0)
     files, where = small
     assert read_every_way(Memory(files)) == list(range(COUNT))
     (name,) = (name for name in files if name.endswith(suffix))
@@ -75,6 +90,27 @@ def test_harm_at_every_byte(small, suffix, harm, monkeypatch):
         if offset % REPAIR_STRIDE == 0 and survivors:
             assert [lost.key for lost in shardrec.repair(store, threads=1).lost] == list(dict(hit)), offset
             check(store, survivors)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a file that is open cannot be replaced")
+@pytest.mark.parametrize("field", ["image", "mask", "text", "index"])
+@pytest.mark.parametrize("small_value", [0, 1 << 20])
+def test_open_dataset_reads_a_file_that_was_copied_again(tmp_path, monkeypatch, field, small_value):
+    monkeypatch.setattr("shardrec.index.values.SMALL_VALUE", small_value)
+    files = contents(write(tmp_path, range(3)))
+    if field == "index":
+        columns = view_of(shardrec.open(tmp_path)).catalog.parts[0][1].directory.columns
+        flip(file := index_of(tmp_path), columns["mask/cells"][1])
+    else:
+        file = hurt(tmp_path, "k2", field)
+    unaware, warned = shardrec.open(tmp_path), shardrec.open(tmp_path)
+    check_sample(unaware.select("text")[0], 0)
+    with pytest.raises(shardrec.DamageError, match="Copy this file again"):
+        warned[2]
+    (tmp_path / "copy").write_bytes(files[file.name])
+    (tmp_path / "copy").replace(file)
+    check_sample(unaware[2], 2)
+    check_sample(warned[2], 2)
 
 
 def with_column(name, length, data):
@@ -106,7 +142,8 @@ def test_cell_with_a_huge_claim_and_valid_checksums_is_refused(tmp_path, claim, 
     for name, value in claim.items():
         cells[name][row] = value
     forge_index(tmp_path, with_column("image/cells", 2, zstandard.compress(cells.tobytes())))
-    with pytest.raises(shardrec.DamageError):
+    # A file that decodes to another size may be a library's doing, so only the comparison with the shard shows damage.
+    with pytest.raises(DecodeError if row and claim.get("height") == 26_000 else shardrec.DamageError):
         shardrec.open(tmp_path).select("image")[row]
     assert not shardrec.verify(tmp_path).ok
     assert shardrec.repair(tmp_path).complete
@@ -148,7 +185,7 @@ def test_manifest_with_a_huge_number_of_shards_is_refused(tmp_path):
     ids=["list", "nesting", "array"],
 )
 def test_value_with_a_huge_claim_is_refused(tmp_path, field, payload):
-    with shardrec.Writer(tmp_path, {"value": field}) as writer:
+    with CopyingWriter(tmp_path, {"value": field}) as writer:
         writer.write_stored("a", {"value": Stored.of(payload)})
     with pytest.raises(shardrec.DamageError, match="sample 'a', field 'value'"):
         shardrec.open(tmp_path)[0]

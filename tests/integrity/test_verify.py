@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from servers import HttpServer
-from specimens import Memory, contents, flip, forge_index, hurt, index_of, places, write, write_history
+from specimens import Memory, check, contents, flip, forge_index, hurt, index_of, places, write, write_history
 
 import shardrec
 from shardrec.cli import cli
+from shardrec.errors import DecodeError, InputError, MissingExtraError
+from shardrec.format import zstd
 from shardrec.format.table import Encoding, Stored
+from shardrec.writer import CopyingWriter
 
 
 @pytest.fixture
@@ -89,15 +92,45 @@ def test_values_larger_than_the_buffer_are_checked_to_their_last_byte(tmp_path):
     assert [problem.key for problem in shardrec.verify(tmp_path).problems] == ["0", "1", "3", "4", "5", "6"]
 
 
-def test_only_deep_finds_a_value_that_does_not_decode(tmp_path):
-    with shardrec.Writer(tmp_path, {"image": shardrec.Image()}) as writer:
+@pytest.mark.parametrize(("encoding", "status"), [(Encoding.ZSTD_TILES, 1), (Encoding.FILE, 3), (Encoding.JPEG, 3)])
+def test_deep_tells_an_impossible_structure_from_a_file_that_a_library_refuses(tmp_path, encoding, status):
+    shape = {"height": 2, "width": 2, "channels": 3}
+    shape |= {"tile_height": 2, "tile_width": 2} if encoding == Encoding.ZSTD_TILES else {}
+    with CopyingWriter(tmp_path, {"image": shardrec.Image()}) as writer:
         writer.write({"image": np.zeros((2, 2, 3), np.uint8)}, key="good")
-        writer.write_stored("bad", {"image": Stored.of(b"no JPEG", Encoding.JPEG, height=2, width=2, channels=3)})
+        writer.write_stored("bad", {"image": Stored.of(b"no image", encoding, **shape)})
     assert run(tmp_path).exit_code == 0
     result = run(tmp_path, "--deep")
-    assert result.exit_code == 1
+    assert result.exit_code == status
     assert "sample 'bad', field 'image'" in result.stdout
-    assert [lost.key for lost in shardrec.repair(tmp_path, deep=True).lost] == ["bad"]
+    assert [lost.key for lost in shardrec.repair(tmp_path, deep=True).lost] == (["bad"] if status == 1 else [])
+
+
+@pytest.mark.parametrize("kind", [DecodeError, MissingExtraError, InputError, MemoryError])
+def test_value_that_this_machine_cannot_decode_is_no_damage_and_is_never_dropped(tmp_path, monkeypatch, kind):
+    def fail(*arguments):
+        raise kind("this machine cannot.")
+
+    folder = write(tmp_path / "train", range(3))
+    with monkeypatch.context() as patch:
+        patch.setattr(shardrec.Image, "read", fail)
+        report, result = shardrec.verify(folder, deep=True), run(folder, "--deep")
+        assert (report.ok, report.problems) == (False, [])
+        assert [(problem.key, problem.field) for problem in report.undecoded] == [(f"k{n}", "image") for n in range(3)]
+        assert result.exit_code == 3
+        assert "no damage" in result.stdout and "repair" not in result.output
+        assert shardrec.repair(folder, deep=True).status == "healthy"
+        hurt(folder, "k1", "text")
+        assert [lost.key for lost in shardrec.repair(folder, deep=True).lost] == ["k1"]
+    check(folder, [0, 2])
+
+
+def test_lack_of_memory_for_a_column_stops_a_repair(folder, monkeypatch):
+    allocate, before = zstd.allocate, contents(folder)
+    monkeypatch.setattr(zstd, "allocate", lambda shape: allocate((2**60,)))
+    with pytest.raises(DecodeError, match="no memory"):
+        shardrec.repair(folder)
+    assert contents(folder) == before
 
 
 def test_parent_folder_verifies_each_split_even_one_without_manifest(folder, tmp_path):
@@ -109,8 +142,8 @@ def test_parent_folder_verifies_each_split_even_one_without_manifest(folder, tmp
     (tmp_path / "val" / "manifest.json").unlink()
     result = run(tmp_path)
     assert result.exit_code == 1
-    assert f"{tmp_path}/val/manifest.json: the file is missing" in result.stdout
-    assert f"shardrec repair {tmp_path}/val" in result.stderr
+    assert f"{tmp_path / 'val' / 'manifest.json'}: the file is missing" in result.stdout
+    assert f"shardrec repair {tmp_path / 'val'}" in result.stderr
     assert str(folder) not in result.stderr
 
 

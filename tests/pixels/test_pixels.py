@@ -16,6 +16,7 @@ from shardrec.format.packing import crc
 from shardrec.format.table import Encoding, Stored
 from shardrec.pixels import outlines
 from shardrec.storage import LocalStore
+from shardrec.writer import CopyingWriter
 
 SIDES = st.sampled_from([1, 2, 63, 64, 65, 127, 128, 129, 255, 256, 257, 300])
 
@@ -254,7 +255,7 @@ def test_a_tile_table_out_of_order_is_refused_in_a_value_that_is_read_whole(tmp_
     tiles = bytes(2 * 64 * 128)
     table = np.array([(0, 0), (len(tiles), 0), (0, crc(tiles))], "<u4").tobytes()  # The second tile ends at 0.
     shape = {"height": 64, "width": 256, "channels": 1, "tile_height": 64, "tile_width": 128}
-    with shardrec.Writer(tmp_path, {"image": Image(codec="raw")}) as writer:
+    with CopyingWriter(tmp_path, {"image": Image(codec="raw")}) as writer:
         writer.write_stored("a", {"image": Stored.of(tiles + table, Encoding.RAW_TILES, **shape)})
     with pytest.raises(shardrec.DamageError, match="out of order"):
         shardrec.open(tmp_path)[0]

@@ -8,7 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from servers import HttpServer, impatient
+from specimens import check_sample, write
 
+import shardrec
 from shardrec.errors import DamageError, StorageError, UsageError
 from shardrec.storage import Cache, cache, cache_folder, open_store
 
@@ -140,21 +142,28 @@ def test_lower_limit_takes_effect(cached, tmp_path):
     [
         lambda data, other: data[: len(data) // 2],
         lambda data, other: bytes(len(data)),
-        lambda data, other: data[:-5] + bytes([data[-5] ^ 1]) + data[-4:],
+        lambda data, other: data if len(data) < 99 else data[:99] + bytes(b ^ 1 for b in data[99:]),
         lambda data, other: other,
     ],
     ids=["cut", "unwritten", "flipped", "swapped"],
 )
-def test_damaged_entries_are_fetched_again(server, cached, tmp_path, spoil):
-    epoch(cached(), 0)
+def test_damaged_entries_are_fetched_again(server, tmp_path, spoil):
+    write(tmp_path / "data", range(4))
+
+    def read_all():
+        dataset = shardrec.open(f"{server.url}/data", cache=Cache(tmp_path / "cache", 1e7))
+        for number in range(4):
+            check_sample(dataset[f"k{number}"], number)
+
+    read_all()
     contents = [path.read_bytes() for path in entries(tmp_path)]
     for path, data, other in zip(entries(tmp_path), contents, contents[1:] + contents[:1]):
         path.write_bytes(spoil(data, other))
     next((tmp_path / "cache").glob("*/tally")).write_bytes(b"\xff")
-    assert cached().read("shard", 0, len(DATA)) == DATA
+    read_all()
     server.reset()
-    epoch(cached(), 1)
-    assert server.requests == []
+    read_all()
+    assert [request.path for request in server.requests] == ["/data/manifest.json"]
 
 
 def test_wrong_reply_can_be_forgotten(server, cached):

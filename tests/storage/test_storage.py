@@ -230,7 +230,8 @@ def test_sync_that_is_not_offered_does_not_fail_a_write_but_one_that_fails_does(
         raise OSError(number, os.strerror(number))
 
     monkeypatch.setattr(os, "fsync", fail)
-    monkeypatch.setattr(os, "posix_fadvise", fail, raising=False)
+    if hasattr(os, "posix_fadvise"):
+        monkeypatch.setattr(os, "posix_fadvise", fail)
     with pytest.raises(StorageError, match="output error") if number == errno.EIO else nullcontext():
         put(open_store(tmp_path), "file", DATA * 5)
     assert [file.stat().st_size for file in tmp_path.iterdir()] == ([] if number == errno.EIO else [5 * len(DATA)])
@@ -244,7 +245,9 @@ def test_importing_installs_no_hook():
             if (caller := sys._getframe(1).f_globals["__name__"]).startswith("shardrec"):
                 print(caller)
 
-        os.register_at_fork = atexit.register = sys.addaudithook = note
+        atexit.register = sys.addaudithook = note
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork = note
         import shardrec.integrity.recovery, shardrec.storage.cache, shardrec.storage.network, shardrec.writer
         print("filelock" in sys.modules, threading.active_count())
     """

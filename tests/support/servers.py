@@ -8,7 +8,7 @@
     with S3Server() as server:
         shardrec.Writer(server.folder(), schema, storage_options=server.options)
 
-`python tests/servers.py FOLDER DELAY` serves from its own process, so that a benchmark does not share the GIL with it.
+`python tests/support/servers.py FOLDER DELAY` serves from its own process, so that it has a GIL of its own.
 It prints its URL and ends when its standard input closes. `/.counts` gives its requests and bytes so far.
 """
 
@@ -129,7 +129,7 @@ class _Server:
         self.reset()
 
     def __enter__(self):
-        self.loop = asyncio.new_event_loop()
+        self.loop = asyncio.SelectorEventLoop()
         listening = self.loop.create_server(lambda: _Connection(self), "127.0.0.1", 0, backlog=512)
         self.listener = self.loop.run_until_complete(listening)
         self.url = f"http://127.0.0.1:{self.listener.sockets[0].getsockname()[1]}"

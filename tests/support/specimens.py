@@ -73,13 +73,9 @@ def check(path, numbers, fields=SCHEMA):
 def places(path):
     """Where each value lies: {(key, field): (file, start, stop)}."""
     dataset = shardrec.open(path)
-    names = [name for name, field in dataset.schema.items() if field.in_shard]
-    blobs = {
-        (key, name): view_of(dataset).catalog.value(name, row)
-        for row, key in enumerate(dataset.keys())
-        for name in names
-    }
-    return {at: (b.shard.name, b.cell.offset, b.cell.offset + b.cell.size) for at, b in blobs.items() if b}
+    catalog, names = view_of(dataset).catalog, [name for name, field in dataset.schema.items() if field.in_shard]
+    values = {(key, name): catalog.value(name, row) for row, key in enumerate(dataset.keys()) for name in names}
+    return {at: (v.shard.name, v.cell.offset, v.cell.offset + v.cell.size) for at, v in values.items() if v}
 
 
 def flip(file, offset):

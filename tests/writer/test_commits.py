@@ -51,6 +51,19 @@ def test_reader_of_an_overwritten_dataset_never_sees_the_new_samples(folder):
         old[0]
 
 
+@pytest.mark.parametrize("state", ["open", "closed", "collected"])
+def test_reader_in_this_process_never_blocks_an_overwrite(folder, state):
+    old, dataset = set(contents(folder)) - {"manifest.json"}, shardrec.open(folder)
+    check_sample(dataset[0], 0)
+    if state == "closed":
+        dataset.close()
+    elif state == "collected":
+        del dataset
+    for numbers in ([7], [8]):
+        check(write(folder, numbers, mode="overwrite"), numbers)
+        assert not old & set(contents(folder))
+
+
 @pytest.mark.parametrize("mode", ["create", "append", "add", "overwrite"])
 def test_second_writer_is_refused_and_the_first_goes_on(folder, mode):
     with shardrec.Writer(folder, mode="append") as writer:
