@@ -13,7 +13,6 @@ from shardrec.conversion import driver, registry
 from shardrec.conversion.failures import grouped_lines
 from shardrec.conversion.options import Settings, allowed_types
 from shardrec.conversion.report import Report, SplitReport
-from shardrec.fields import Keypoints
 from shardrec.viewing.units import human_bytes
 
 _FLAGS = {"splits": "--split", "executor": "--scheduler"}  # These are not spelled like their Python keywords.
@@ -77,10 +76,6 @@ def _details(split: SplitReport) -> Iterator[str]:
     yield f"fields: {', '.join(split.schema)}"
     if split.mask_values:
         yield f"mask values: {', '.join(map(str, split.mask_values))}"
-    for name, field in split.schema.items():
-        if isinstance(field, Keypoints):
-            pairs = [" and ".join(field.names[int(point)] for point in pair) for pair in field.flip_pairs]
-            yield f"flip pairs of {name}: {', '.join(pairs) or 'none, so a flip swaps no points'}"
     for text, count in split.notes.counts.items():
         yield f"{text}: {count:,}"
 

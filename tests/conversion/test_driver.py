@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from builders import as_file
+from builders import as_file, by_pillow, photo
 from trees import converted, jpeg, run, tree
 
 import shardrec
@@ -36,9 +36,9 @@ def listed(monkeypatch, tmp_path):
     """Register a converter that lists the given items. Returns the arguments that convert with it."""
     real = registry.converter
 
-    def register(items, schema=None):
+    def register(items):
         def describe(source, options):
-            return Listing({"train": Split(schema or {"number": int}, items)}, [repr(options)])
+            return Listing({"train": Split({"number": int}, items)}, [repr(options)])
 
         module = SimpleNamespace(Options=Options, describe=describe, __doc__="")
         monkeypatch.setattr(registry, "converter", lambda kind: module if kind == "listed" else real(kind))
@@ -128,13 +128,6 @@ def test_python_and_the_command_line_give_the_same_options(listed):
     assert expected in run(*arguments, "--side=left", "--columns=a", "--path=x", "--count=2", "--no-strict").stdout
 
 
-@pytest.mark.parametrize(("pairs", "line"), [([("eyeL", "eyeR")], "points: eyeL and eyeR"), ([], "points: none")])
-def test_the_report_lists_flip_pairs(listed, pairs, line):
-    schema = {"image": shardrec.Image(), "points": shardrec.Keypoints(["nose", "eyeL", "eyeR"], pairs, of=None)}
-    item = Item("a", {"image": np.zeros((4, 4, 3), np.uint8), "points": np.ones((1, 3, 3))})
-    assert f"flip pairs of {line}" in run(*listed([item], schema)).stdout
-
-
 @pytest.mark.skipif(os.name == "nt", reason="making links needs a privilege")
 @pytest.mark.parametrize("packed", [False, True])
 @pytest.mark.parametrize("link", ["cat/gone.jpg", "bird", "003.Sooty_Albatross"])
@@ -186,3 +179,10 @@ def test_read_ahead_counts_pixels_and_not_threads(tmp_path, monkeypatch):
     monkeypatch.setattr(tasks.ShardWriter, "add", lambda *given: (add(*given), written.append(1)))
     shardrec.convert("folder", source, tmp_path / "out", threads=16)
     assert len(leads) == 24 and max(leads) <= 3
+
+
+@pytest.mark.parametrize(("name", "format"), [("a.avif", "AVIF"), ("a.jp2", "JPEG2000"), ("a.j2k", "JPEG2000")])
+def test_avif_and_jpeg_2000_are_images(tmp_path, name, format):
+    data = as_file(photo(16, 24), format)
+    ds = converted("folder", tree(tmp_path / "source", {name: data}), tmp_path / "out")["train"]
+    np.testing.assert_array_equal(ds[0]["image"], by_pillow(data))

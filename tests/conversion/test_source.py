@@ -90,7 +90,7 @@ def test_every_kind_of_location_gives_the_same_files_without_junk(tmp_path, kind
     assert [(file.name, file.read()) for file in source.files] == [(f"data/{name}", files[name]) for name in order]
     file = source.get("data/b/x.y.PNG")
     assert (file.stem, file.suffix, file.base, file.folder) == ("x.y", ".png", "x.y.PNG", "data/b")
-    assert (file.size, file.inner, str(file)) == (70_000, "b/x.y.PNG", f"{path.as_posix()}/b/x.y.PNG")
+    assert (file.size, file.inner, str(file)) == (70_000, "b/x.y.PNG", str(path / "b/x.y.PNG"))
     assert source.get("data/absent") is source.get("other/b") is source.roots[0].given is None
 
 
@@ -347,7 +347,7 @@ def test_members_of_an_archive_inside_a_source(tmp_path, outer, inner):
     packed = pack(tmp_path / "scratch", inner, files).read_bytes()
     archive, text = Source([pack(tmp_path, outer, {"part": packed, "readme": b"text"})]).files
     assert [(file.inner, file.read()) for file in members(archive)] == list(files.items())
-    assert (members(archive)[1].name, str(members(archive)[1])) == ("data/part/a.cls", f"{archive}/a.cls")
+    assert (members(archive)[1].name, str(members(archive)[1])) == ("data/part/a.cls", f"{archive}{os.sep}a.cls")
     assert members(text) is None
 
 
@@ -406,3 +406,11 @@ def test_a_lack_of_memory_names_the_file(tmp_path, monkeypatch):
     monkeypatch.setattr(zlib, "decompressobj", lambda _: bytes(1 << 62))
     with pytest.raises(ShardrecError, match=r"data\.zip/a: there is not enough memory"):
         file.read()
+
+
+def test_a_member_of_a_local_archive_is_named_with_the_systems_separator(tmp_path, monkeypatch):
+    file = Source([pack(tmp_path, "zip", {"a/b.jpg": b"1"})]).files[0]
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "sep", "\\")
+        shown = str(file)
+    assert shown.endswith("data.zip\\a\\b.jpg") and "/" not in shown

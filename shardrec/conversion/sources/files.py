@@ -1,6 +1,7 @@
 """A reference to one source file, wherever its bytes lie."""
 
 import io
+import os
 import re
 import sys
 from abc import ABC, abstractmethod
@@ -158,7 +159,8 @@ class Archive(Holder):
         self.data, self.prefix, self.read_ahead = data, prefix, data.holder.read_ahead
 
     def path(self, file: File) -> str:
-        return f"{self.data}/{file.inner}"
+        path = f"{self.data}/{file.inner}"
+        return path if "://" in path else path.replace("/", os.sep)
 
     def read_range(self, file: File, offset: int, size: int) -> bytes:
         return self.data.read_range(file.place + offset, size)

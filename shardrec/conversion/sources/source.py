@@ -43,7 +43,7 @@ class _Contents:
 class Root:
     """One location. `given` is set where that is an ordinary file, not a folder or an archive."""
 
-    label: str
+    label: str  # The location as it was typed, with "/" on every system.
     given: File | None
     _listing: _Contents = field(repr=False)
 
@@ -93,7 +93,7 @@ class Source:
             lister = partial(members, archive, prefix) if archive else partial(_walk, each, prefix, apart)
             listing = listings.setdefault(path, _Contents(prefix, lister))
             given = None if archive else each.file(prefix)
-            self.roots.append(Root(each.store.path(each.base), given, listing))
+            self.roots.append(Root(each.store.path(each.base).replace(os.sep, "/"), given, listing))
             if given is None:
                 listing.files()
         self._listings = {listing.prefix: listing for listing in listings.values()}
