@@ -2,12 +2,14 @@
 
 from benchmarks.cases import Case
 from benchmarks.corpora import corpora
-from benchmarks.groups import content, conversion, costs, reading, remote, scale
+from benchmarks.groups import content, conversion, costs, memory, reading, remote, scale
 from benchmarks.workspace import Workspace
 
 
 def cases(work: Workspace) -> list[Case]:
     known = corpora(work)
     return [
-        case for module in (reading, costs, content, conversion, remote, scale) for case in module.cases(work, known)
+        case
+        for module in (reading, costs, memory, content, conversion, remote, scale)
+        for case in module.cases(work, known)
     ]

@@ -1,4 +1,4 @@
-"""What reading costs besides decoding: the GIL, checksums and memory."""
+"""What reading costs besides decoding: the GIL and checksums."""
 
 import ctypes
 import os
@@ -15,8 +15,6 @@ from itertools import count
 from typing import Any
 from unittest import mock
 
-import psutil
-
 from benchmarks import timing
 from benchmarks.cases import Case, Contender, Rounds, Target
 from benchmarks.corpora import Corpus
@@ -24,7 +22,7 @@ from benchmarks.jobs import Job, read
 from benchmarks.readers import ours
 from benchmarks.workspace import Workspace
 
-_HELD, _CHECKSUMS, _GROWTH = "% holding the GIL", "% in checksums", "epoch 10 / epoch 2"
+_HELD, _CHECKSUMS = "% holding the GIL", "% in checksums"
 _PR_SET_PTRACER, _SAMPLES_A_SECOND = 0x59616D61, 500
 
 
@@ -62,15 +60,6 @@ def cases(work: Workspace, corpora: dict[str, Corpus]) -> Iterator[Case]:
         [Contender("verify", partial(_verify, frames))],
         [Target("verify", ">=", 2, figure="GB/s")],
         data,
-    )
-    yield Case(
-        "memory/epochs",
-        "The highest resident size in each of ten epochs of whole Cityscapes frames. Each epoch pauses once, "
-        "so that the Loader gets as far ahead as it may.",
-        [Contender(f"prefetch={depth}", partial(_epochs, frames, depth)) for depth in (2, 8)],
-        [Target("prefetch=2", "<=", 1.05, figure=_GROWTH)],
-        data,
-        once=True,
     )
 
 
@@ -133,16 +122,3 @@ def _verify(job: Job, seconds: float) -> Rounds:
     folder = ours.STORE.of(job)
     for rate in timing.passes(lambda: ours.verify(folder).bytes, seconds):
         yield {"GB/s": rate / 1e9}
-
-
-def _epochs(job: Job, prefetch: int, seconds: float) -> Rounds:
-    import shardrec
-
-    loader = shardrec.Loader(shardrec.open(ours.STORE.of(job)), prefetch=prefetch, **ours.options(job))
-    process, peaks = psutil.Process(), [0.0] * 10
-    for epoch in range(10):
-        for step, batch in enumerate(loader):
-            time.sleep(seconds / 3 if step == 1 else 0)
-            peaks[epoch] = max(peaks[epoch], process.memory_info().rss / 1e6)
-            size = sum(batch[name].nbytes for name in job.corpus.fields) / 1e6
-    yield {"a batch, MB": size, **{f"epoch {n}, MB": peaks[n - 1] for n in (1, 2, 5, 10)}, _GROWTH: peaks[9] / peaks[1]}

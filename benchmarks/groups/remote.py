@@ -46,9 +46,9 @@ def cases(work: Workspace, corpora: dict[str, Corpus]) -> Iterator[Case]:
 
 
 @contextmanager
-def _served(folder: Path) -> Iterator[str]:
+def served(folder: Path) -> Iterator[str]:
     """The URL of a server, in its own process, that has `folder` under its name."""
-    command = [sys.executable, str(REPOSITORY / "tests/servers.py"), str(folder.parent), str(_DELAY)]
+    command = [sys.executable, str(REPOSITORY / "tests/support/servers.py"), str(folder.parent), str(_DELAY)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
         assert server.stdout
         if not (url := server.stdout.readline().strip()):
@@ -58,14 +58,14 @@ def _served(folder: Path) -> Iterator[str]:
 
 @contextmanager
 def _over_http(folder: Path, job: Job) -> Iterator[Iterator[Batch]]:
-    with _served(folder) as url, ours.loader(f"{url}/{folder.name}", job) as batches:
+    with served(folder) as url, ours.loader(f"{url}/{folder.name}", job) as batches:
         yield batches
 
 
 @contextmanager
 def _over_s3(folder: Path, job: Job) -> Iterator[Iterator[Batch]]:
     """An S3 emulator would take more of the cores than the reader does."""
-    with _served(folder.parent) as url:
+    with served(folder.parent) as url:
         options = {
             "endpoint_url": url,
             "key": "dummy",
@@ -80,7 +80,7 @@ def _fetched(job: Job, seconds: float) -> Rounds:
     import shardrec
 
     folder = ours.STORE.of(job)
-    with _served(folder) as url, closing(http.client.HTTPConnection(url.removeprefix("http://"))) as server:
+    with served(folder) as url, closing(http.client.HTTPConnection(url.removeprefix("http://"))) as server:
         ds = shardrec.open(f"{url}/{folder.name}")
         samples = sum(len(batch["id"]) for batch in shardrec.Loader(ds, **ours.options(job)))
         server.request("GET", "/.counts")
