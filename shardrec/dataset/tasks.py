@@ -33,7 +33,7 @@ def divide(costs: Costs, reads_wait: bool) -> list[Piece]:
     ends = work.cumsum()
     total = int(ends[-1])
     if total <= _PIECE_BYTES or len(work) == 1:
-        return [Piece(range(len(work)), total + max(costs.working.tolist()))]
+        return [Piece(range(len(work)), sum(costs.result.tolist()) + max(costs.working.tolist()))]
     count = math.ceil(total / _PIECE_BYTES)
     # Each sample goes to the piece in which its middle lies.
     piece_of_sample = ((ends - work / 2) * (count / total)).astype(np.int64)

@@ -7,6 +7,7 @@ from builders import photo, written
 import shardrec
 from shardrec import Array, Boxes, DamageError, Image, InstanceMasks, Loader, StorageError
 from shardrec.dataset import reader, view_of
+from shardrec.dataset.tasks import divide
 from shardrec.threads import ahead
 
 MEGABYTE = np.zeros((1024, 1024, 1), np.uint8)
@@ -36,6 +37,14 @@ def test_read_ahead_is_bounded_in_bytes_with_many_cores(tmp_path, monkeypatch, k
             assert max(rows_read, default=0) <= max(row, small) + 8 + 2 * 7
         assert max(rows_read) == len(ds) - 1
         rows_read.clear()
+
+
+@pytest.mark.parametrize("reads_wait", [False, True])
+@pytest.mark.parametrize("sizes", [[40_000_000], [10, 20], [40_000_000, 10, 10, 3_000_000, 5_000_000]])
+def test_a_piece_counts_the_memory_of_all_its_samples(sizes, reads_wait):
+    pieces = divide(reader.Costs(np.array(sizes), np.full(len(sizes), 7)), reads_wait)
+    assert [place for piece in pieces for place in piece.places] == list(range(len(sizes)))
+    assert [piece.bytes for piece in pieces] == [sum(sizes[place] for place in piece.places) + 7 for piece in pieces]
 
 
 def test_a_view_is_tiny_only_if_all_its_own_samples_are(tmp_path):
