@@ -45,10 +45,17 @@ def iou(a, b):
     return overlap / ((a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1) - overlap)
 
 
+def with_objects(ds):
+    """The fields that detection needs. Without `iscrowd`, COCO's crowds would pass for single objects."""
+    return ds.select(*(name for name in ("image", "boxes", "labels", "iscrowd", "image_id") if name in ds.schema))
+
+
 def loss_of(model, batch):
     centres, boxes, logits = model(batch["image"])
-    # Padding is boxes without area, which hold no cell. One more keeps a batch without objects from being empty.
-    truth, labels = F.pad(batch["boxes"], (0, 0, 0, 1)), F.pad(batch["labels"], (0, 1))
+    # Padding is boxes without area, which hold no cell, and crowds are made the same.
+    truth = batch["boxes"] * ~batch["iscrowd"][..., None] if "iscrowd" in batch else batch["boxes"]
+    # One more such box keeps a batch without objects from being empty.
+    truth, labels = F.pad(truth, (0, 0, 0, 1)), F.pad(batch["labels"], (0, 1))
     inside = (centres[:, None] > truth[:, None, :, :2]) & (centres[:, None] < truth[:, None, :, 2:])
     found, owner = inside.all(-1).max(-1)
     misfit = 1 - iou(boxes[found], truth.take_along_dim(owner[..., None], 1)[found])
@@ -68,22 +75,21 @@ def detect(boxes, logits):
 
 @torch.no_grad()
 def evaluate(model, val):
-    """Every rank takes the same number of steps, and `valid` marks the rows that are real."""
-    totals = torch.zeros(4, dtype=torch.int64)
-    for batch in shardrec.torch.loader(val, 1, transform=ResizeShortest(128), full_size=["boxes"], collate="list"):
-        if batch["valid"][0]:
-            _, boxes, logits = model(batch["image"][0][None])
-            boxes, labels = detect(boxes[0], logits[0])
-            boxes = torch.from_numpy(boxes_to_source(boxes, batch["source_mapping"][0]))
-            matches = (iou(batch["boxes"][0][:, None], boxes) > 0.5) & (batch["labels"][0][:, None] == labels)
-            totals += torch.tensor([1, len(matches), len(boxes), matches.any(1).sum()])
-    dist.all_reduce(totals)
-    return "{} images, {} objects, {} detections, {} correct".format(*totals.tolist())
+    """Every rank takes the same number of steps, and `gather` joins their counts for the real samples."""
+    counts = []
+    for batch in shardrec.torch.loader(val, 1, transform=ResizeShortest(128), full_size=["boxes"]):
+        _, (truth,) = shardrec.torch.detection_targets(batch)  # Its labels count from 1, and crowds are left out.
+        _, boxes, logits = model(batch["image"])
+        boxes, labels = detect(boxes[0], logits[0])
+        boxes = torch.from_numpy(boxes_to_source(boxes, batch["source_mapping"][0]))
+        matches = (iou(truth["boxes"][:, None], boxes) > 0.5) & (truth["labels"][:, None] == labels + 1)
+        counts.append(shardrec.torch.gather(batch, torch.tensor([[1, len(matches), len(boxes), matches.any(1).sum()]])))
+    return "{} images, {} objects, {} detections, {} correct".format(*torch.cat(counts).sum(0).tolist())
 
 
 def main(args):
-    dist.init_process_group("gloo")  # Loaders made from here on take their rank from it.
-    train, val = (shardrec.open(args.data / split).select("image", "boxes", "labels") for split in ("train", "val"))
+    dist.init_process_group("gloo")  # Loaders take their rank from it.
+    train, val = (with_objects(shardrec.open(args.data / split)) for split in ("train", "val"))
     augment = [ResizeShortest([112, 128, 144]), RandomFlip()]
     size = args.batch_size // dist.get_world_size()
     loader = shardrec.torch.loader(train, size, shuffle=True, tail="drop", buckets=2, transform=augment)

@@ -1,20 +1,23 @@
 """Batches for training and evaluation, planned from the index."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
 from shardrec.dataset import Dataset, view_of
-from shardrec.errors import ShardrecError, UsageError
-from shardrec.loader import ranks
+from shardrec.errors import ShardrecError, UsageError, whole
+from shardrec.loader import ranks, states
 from shardrec.loader.damage import Tolerance
+from shardrec.loader.engine import Engine
 from shardrec.loader.maker import BatchMaker
 from shardrec.loader.plan import Plan
-from shardrec.loader.progress import Progress
+from shardrec.loader.progress import Place
+from shardrec.loader.samplers import USE_THE_LOADER, PositionSampler, SamplerMethod, StepSampler
 from shardrec.loader.spec import Padding
+from shardrec.loader.steps import Steps
 from shardrec.loader.user_map import Function
 from shardrec.transforms import Transform
 
@@ -54,37 +57,34 @@ class Loader:
     threads: int | None = None
     prefetch: int = 2
 
+    _rank_can_wait = False  # Whether several processes may build the loader before their group has started.
+
     def __post_init__(self) -> None:
         self._check_options()
-        self.rank, self.world_size = ranks.resolve(self.rank, self.world_size)
-        self.maker = self._maker(self.world_size)
-        self.plan = self._plan(self.world_size)
-        self.has_filler = self.plan.has_filler or self.on_damage == "fill"
-        self.maker.check(self.batch_size, self.has_filler)
-        self._progress = Progress(len(self.plan))
+        known = ranks.given(self.rank, self.world_size) or ranks.of_process_group()
+        if not (known or self._rank_can_wait):
+            ranks.check_alone()
+        self._engine = Engine(self._build, known, self.threads, self.prefetch)
+        self._show_rank()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if "_progress" in vars(self) and name in self.__dataclass_fields__:
+        if "_engine" in vars(self) and name in self.__dataclass_fields__:
             raise UsageError(f"{name} is fixed once a loader is built.", hint="Build another.")
         super().__setattr__(name, value)
 
     def __len__(self) -> int:
         """Steps in an epoch, the same on every rank."""
-        return len(self.plan)
+        return len(engine_of(self).plan)
 
     def __iter__(self) -> Iterator[Any]:
-        epoch, steps = self._progress.remaining()
-        requests = ((epoch, self.plan.step(epoch, step, self.rank or 0)) for step in steps)
-        made = self.maker.stream(requests, self.threads, self.prefetch)
-        with closing(made) as results:
-            for result, _ in zip(results, self._progress.deliver(epoch, steps)):
-                yield result
+        return engine_of(self).one_pass()
 
     def __getitem__(self, where: tuple[int, int]) -> Any:
         """The batch of (epoch, step), made on this thread."""
         if not isinstance(where, tuple):
-            raise UsageError("a loader is indexed by (epoch, step).", hint="Iterate over it, or index the dataset.")
-        return self.load(*where)
+            hint = f"Iterate over it, or index loader.steps().\n{USE_THE_LOADER}"
+            raise UsageError("a loader is not a dataset: it is indexed by (epoch, step).", hint=hint)
+        return engine_of(self).batch_at(Place(*where))
 
     def load(self, epoch: int, step: int, rank: int | None = None, threads: int = 1) -> Any:
         """Any one batch, of this rank or another."""
@@ -92,45 +92,59 @@ class Loader:
         return self.maker.make(epoch, planned, threads)
 
     @property
+    def plan(self) -> Plan:
+        return engine_of(self).plan
+
+    @property
+    def maker(self) -> BatchMaker:
+        return engine_of(self).maker
+
+    @property
+    def has_filler(self) -> bool:
+        return engine_of(self).has_filler
+
+    def steps(self, epochs: int | None = None) -> Sequence[Any]:
+        """This rank's batches from the start of epoch 0, as a sequence. Without `epochs` its length is sys.maxsize."""
+        engine = engine_of(self)
+        count = len(self) * (sys.maxsize if epochs is None else whole("epochs", epochs, 0))
+        description = f"rank {self.rank} of {self.world_size}, {states.inputs(engine)}"
+        return Steps(engine, range(min(count, sys.maxsize)), description)
+
+    @property
     def damaged(self) -> dict[str, ShardrecError]:
         """By key, the samples that on_damage="fill" has replaced."""
-        return self.maker.tolerance.damaged if self.maker.tolerance else {}
+        tolerance = self._engine.maker.tolerance
+        return tolerance.damaged if tolerance else {}
 
-    def sampler(self) -> "Sampler":
-        """(epoch, step) pairs, for a loader elsewhere that indexes this one. They follow this loader's state."""
-        return Sampler(self, lambda epoch, step: (epoch, step))
+    @property
+    def sampler(self) -> SamplerMethod:
+        """`sampler()` gives (epoch, step) pairs, for a DataLoader that indexes this loader."""
+        return SamplerMethod(StepSampler, self._engine)
 
-    def batch_sampler(self) -> "Sampler":
-        """This rank's batches as lists of positions in the dataset, without filler."""
-        if len(self) and not self.plan.step(0, len(self) - 1, (self.world_size or 1) - 1).valid.any():
-            raise UsageError("a rank would get an empty batch.", hint="Use tail='drop', or sampler().")
-
-        def positions(epoch: int, step: int) -> list[int]:
-            planned = self.plan.step(epoch, step, self.rank or 0)
-            return planned.indices[planned.valid].tolist()
-
-        return Sampler(self, positions)
+    @property
+    def batch_sampler(self) -> SamplerMethod:
+        """`batch_sampler()` gives this rank's batches as lists of positions in the dataset, without filler."""
+        return SamplerMethod(PositionSampler, self._engine)
 
     @property
     def epoch(self) -> int:
         """The epoch of the next pass."""
-        return self._progress.next[0]
+        return self._engine.progress.next.epoch
 
     def set_epoch(self, epoch: int) -> None:
         """From now on, only this changes the epoch. A loaded state still applies if it is of the same epoch."""
-        self._progress.set_epoch(epoch)
+        self._engine.progress.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """Where the delivered batches end, as JSON. It is the same on every rank."""
-        epoch, step = self._progress.reached
-        return {"epoch": epoch, "step": step, **self._identity()}
+        return states.save(engine_of(self))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass carry on from there. The number of ranks may differ, but not the global batch size."""
-        for name, value in self._identity().items():
-            if state.get(name) != value:
-                raise UsageError(f"this state is of another loader: {name} was {state.get(name)!r}, and is {value!r}.")
-        self._progress.resume(state["epoch"], state["step"])
+        states.load(engine_of(self), state)
+
+    def _show_rank(self) -> None:
+        vars(self).update(rank=self._engine.rank, world_size=self._engine.plan.world_size)
 
     def _convert(self, batch: dict[str, Any]) -> dict[str, Any]:
         """A subclass's last step, on the worker thread."""
@@ -166,36 +180,20 @@ class Loader:
             view, transforms, list(full_size), self.fill, padding, self.map, self.seed, tolerance, self._convert
         )
 
-    def _plan(self, world_size: int) -> Plan:
-        shapes = None
+    def _build(self, world_size: int) -> tuple[BatchMaker, Plan]:
+        maker, shapes = self._maker(world_size), None
         if self.max_pixels is not None or self.buckets is not None:
-            shapes = self.maker.bounds.each_largest()
+            shapes = maker.bounds.each_largest()
         if self.max_pixels is not None and shapes is not None:
             shapes = shapes if self.pad_to is None else np.broadcast_to(self.pad_to, shapes.shape)
             shapes = shapes + -shapes % self.pad_multiple
-        order = {name: getattr(self, name) for name in ("shuffle", "seed", "tail", "buckets", "max_pixels", "weights")}
-        return Plan(len(self.dataset), self.batch_size, world_size, shapes=shapes, epoch_size=self.epoch_size, **order)
-
-    def _identity(self) -> dict[str, Any]:
-        return {
-            "dataset": view_of(self.dataset).fingerprint,
-            **self.plan.inputs,
-            "transform": [transform.describe() for transform in self.maker.transforms],
-        }
+        names = "shuffle", "seed", "tail", "buckets", "max_pixels", "weights", "epoch_size"
+        options = {name: getattr(self, name) for name in names}
+        return maker, Plan(len(self.dataset), self.batch_size, world_size, shapes=shapes, **options)
 
 
-class Sampler:
-    def __init__(self, loader: Loader, describe: Callable[[int, int], Any]) -> None:
-        self._loader, self._describe = loader, describe
-
-    def __len__(self) -> int:
-        return len(self._loader)
-
-    def __iter__(self) -> Iterator[Any]:
-        progress = self._loader._progress
-        epoch, steps = progress.remaining()
-        for step in progress.deliver(epoch, steps):
-            yield self._describe(epoch, step)
-
-    def set_epoch(self, epoch: int) -> None:
-        self._loader.set_epoch(epoch)
+def engine_of(loader: Loader) -> Engine:
+    """What is behind a loader, for the rest of shardrec. Its rank is settled."""
+    engine = loader._engine.settled()
+    loader._show_rank()
+    return engine

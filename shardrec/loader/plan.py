@@ -53,7 +53,8 @@ class Plan:
         epoch_size = None if epoch_size is None else _checked_epoch_size(epoch_size, size, buckets is not None)
         _check_combination(tail, max_pixels is not None, weights is not None, epoch_size is not None)
 
-        shuffler = Shuffler(seed if shuffle or weights is not None else None)
+        self.is_random, self.is_packed = bool(shuffle) or weights is not None, max_pixels is not None
+        shuffler = Shuffler(seed if self.is_random else None)
         self._order: Order = EachOnce(size, shuffler)
         if weights is not None:
             weights = _checked_weights(weights, size)
@@ -89,7 +90,9 @@ class Plan:
 
     @property
     def left_over(self) -> int:
-        """How many samples the last step has, on all ranks together, if every step before it is full."""
+        """How many samples the last step would have if all before it were full. It is 0 under `max_pixels`."""
+        if self.is_packed:
+            return 0
         return min(self._order.length - (len(self) - 1) * self._global_batch, self._global_batch)
 
     @cached_property
@@ -98,9 +101,10 @@ class Plan:
 
         Where a rank would get none of those left over, a short tail shares the last two steps evenly.
         """
-        if self.tail != "short" or self.left_over >= self.world_size or len(self) < 2 or self.batch_size == 1:
-            return self.left_over
-        return (self._global_batch + self.left_over) // 2
+        can_share = self.tail == "short" and len(self) > 1 and self.batch_size > 1
+        if can_share and 0 < self.left_over < self.world_size:
+            return (self._global_batch + self.left_over) // 2
+        return self.left_over
 
     @property
     def has_filler(self) -> bool:

@@ -1,43 +1,66 @@
 """A loader's place in its epochs."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
+from typing import NamedTuple, TypeVar
 
-from shardrec.errors import UsageError, whole
+from shardrec.errors import whole
+
+T = TypeVar("T")
+
+
+class Place(NamedTuple):
+    """One step of one epoch."""
+
+    epoch: int
+    step: int = 0
+    last_size: int | None = None  # The number of samples in this epoch's last step, by default the plan's own.
 
 
 class Progress:
-    """A pass that delivers two batches, or its last, uses up its epoch. A peek at one batch does not."""
+    """Where the next pass over a loader starts, and where the delivered batches end.
 
-    def __init__(self, steps: int) -> None:
-        self._steps, self._pinned = steps, False
-        self._next = self.reached = 0, 0  # (epoch, step): where the next pass starts, and where delivery got to.
+    A pass uses up its epoch once it is asked for more than its first batch. One that is dropped before then was
+    a peek, and changes nothing. After `set_epoch`, the epoch stays as set.
+    """
+
+    def __init__(self) -> None:
+        self.steps = 0  # In each epoch.
+        self.reached = self._next = Place(0)
+        self._epoch_is_set = False
 
     @property
-    def next(self) -> tuple[int, int]:
-        epoch, step = self._next
-        return (epoch + 1, 0) if 0 < step == self._steps and not self._pinned else (epoch, step)
+    def next(self) -> Place:
+        finished = 0 < self._next.step == self.steps
+        return Place(self._next.epoch + 1) if finished and not self._epoch_is_set else self._next
 
-    def remaining(self) -> tuple[int, range]:
-        epoch, first = self.next
-        if first == self._steps:  # A state from the end of a set epoch has this one empty pass left.
-            self._next = epoch, 0
-        return epoch, range(first, self._steps)
+    def rest(self, start: Place) -> Iterator[Place]:
+        """The places from `start` to the end of its epoch."""
+        return (Place(start.epoch, step, start.last_size) for step in range(start.step, self.steps))
 
-    def deliver(self, epoch: int, steps: range) -> Iterator[int]:
-        """Count each step as delivered as it is taken."""
-        for step in steps:
-            self.reached = epoch, step + 1
-            if step == min(steps[0] + 1, steps[-1]):
-                self._next = (self._next[0], 0) if self._pinned else (epoch + 1, 0)
-            yield step
+    def count(self, start: Place, batches: Iterable[T]) -> Generator[T, None, None]:
+        """Yield the batches of a pass that begins at `start`, and record each as delivered."""
+        origin, before = self._next, self.reached
+        places = (Place(start.epoch, step + 1, start.last_size) for step in range(start.step, self.steps))
+        deliveries = zip(batches, places)
+        if first := next(deliveries, None):
+            self.reached = after_first = first[1]
+            try:
+                yield first[0]
+            except GeneratorExit:
+                if self.reached is after_first:
+                    self.reached = before
+                raise
+            del first
+        # If `set_epoch` or `move_to` was called meanwhile, it has decided on the next pass.
+        if self._next is origin:
+            self._next = Place(start.epoch if self._epoch_is_set else start.epoch + 1)
+        for batch, self.reached in deliveries:
+            yield batch
 
     def set_epoch(self, epoch: int) -> None:
-        self._pinned = True
-        if (epoch := whole("epoch", epoch, 0)) != self._next[0]:
-            self._next = epoch, 0
-        self.reached = self._next
+        """Stay in this epoch. A place in the middle of it, from `move_to`, still holds for the next pass."""
+        epoch, self._epoch_is_set = whole("epoch", epoch, 0), True
+        self.move_to(self._next if epoch == self._next.epoch else Place(epoch))
 
-    def resume(self, epoch: int, step: int) -> None:
-        if whole("step", step, 0) > self._steps:
-            raise UsageError(f"this state is at step {step} of {self._steps}.")
-        self._next = self.reached = whole("epoch", epoch, 0), int(step)
+    def move_to(self, place: Place) -> None:
+        self.reached = self._next = place

@@ -10,14 +10,6 @@ from shardrec.errors import UsageError
 _PROCESS_COUNTS = "WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"
 
 
-def resolve(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """The (rank, world_size) that was given, else that of the running process group, else (0, 1)."""
-    if known := given(rank, world_size) or of_process_group():
-        return known
-    check_alone()
-    return 0, 1
-
-
 def given(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
     """The checked (rank, world_size), or None if both were left out."""
     if rank is None and world_size in (None, 1):

@@ -1,44 +1,24 @@
+import pickle
+import sys
 from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from builders import photo, regions, written
+from builders import assert_same, photo, written
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import shardrec
-from shardrec import Boxes, Image, Label, Labels, Loader, Mask, UsageError
-from shardrec.transforms import RandomCrop, RandomFlip, RandomScale
-
-SCHEMA = {
-    "image": Image(),
-    "mask": Mask(ignore=255),
-    "boxes": Boxes(),
-    "labels": Labels(),
-    "label": Label(),
-    "note": str,
-}
-
-
-AUGMENT = [RandomScale(0.7, 1.5), RandomCrop(24, 24), RandomFlip()]
-
-
-def sample(i):
-    size = 20 + i * 7 % 30, 20 + i * 11 % 40
-    objects = {"boxes": np.float32([[1, 2, 15, 18]] * (i % 4)).reshape(-1, 4), "labels": np.full(i % 4, i)}
-    return {
-        "key": f"s{i}",
-        "image": photo(*size, seed=i),
-        "mask": regions(*size, seed=i),
-        **objects,
-        "label": i,
-        "note": f"n{i}",
-    }
+from shardrec import Image, Label, Loader, UsageError
+from shardrec.transforms import RandomCrop, RandomScale
 
 
 @pytest.fixture(scope="module")
 def ds(tmp_path_factory):
-    return written(tmp_path_factory.mktemp("ds"), SCHEMA, map(sample, range(23)), shard_bytes=20_000)
+    sizes = [(20 + i * 7 % 30, 20 + i * 11 % 40) for i in range(23)]
+    samples = ({"image": photo(*size, seed=i), "label": i} for i, size in enumerate(sizes))
+    return written(tmp_path_factory.mktemp("ds"), {"image": Image(), "label": Label()}, samples)
 
 
 def order(loader):
@@ -83,7 +63,7 @@ def test_a_pass_advances_the_epoch_and_a_peek_does_not(ds):
 
 def test_a_pixel_budget_bounds_every_padded_batch(ds):
     batches = list(Loader(ds, 16, max_pixels=12_000, pad_multiple=8, shuffle=True, transform=RandomScale(0.5, 1.2)))
-    assert max(batch["mask"].size for batch in batches) <= 12_000
+    assert max(batch["image"][..., 0].size for batch in batches) <= 12_000
     assert sorted(order(batches)) == list(range(23))
 
 
@@ -93,11 +73,74 @@ def test_weights_mix_datasets(ds):
     assert ((drawn < 20).sum(), (drawn >= 20).sum()) == (60, 60)
 
 
-def test_several_processes_must_know_their_rank(ds, monkeypatch):
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.raises(UsageError, match="WORLD_SIZE=2"):
-        Loader(ds, 4)
-    assert len(Loader(ds, 4, rank=1, world_size=2)) == 3
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("WORLD_SIZE", "2"),
+        ("SLURM_STEP_NUM_TASKS", "8"),
+        ("OMPI_COMM_WORLD_SIZE", "4"),
+        ("TF_CONFIG", '{"cluster": {"chief": ["127.0.0.1:1"], "worker": ["127.0.0.1:2"]}}'),
+    ],
+)
+def test_one_of_several_processes_never_assumes_it_is_alone(ds, monkeypatch, name, value):
+    early = Loader(ds)
+    monkeypatch.setenv(name, value)
+    for use in lambda: Loader(ds), lambda: list(early):
+        with pytest.raises(UsageError, match=f"{name}.* shows several processes"):
+            use()
+    assert (len(Loader(ds, rank=1, world_size=2)), len(Loader(ds, world_size=1))) == (12, 23)
+
+
+@pytest.mark.parametrize("options", [{"rank": 0}, {"rank": 2, "world_size": 2}, {"rank": "0", "world_size": "2"}])
+def test_a_rank_must_be_one_of_the_world(ds, options):
+    with pytest.raises(UsageError, match="rank"):
+        Loader(ds, **options)
+
+
+def test_a_process_group_that_starts_later_gives_the_rank_unless_a_state_was_loaded(ds, monkeypatch):
+    early, alone, resumed = Loader(ds, 4), Loader(ds, 4, world_size=1), Loader(ds, 4)
+    resumed.load_state_dict(early.state_dict() | {"step": 2})
+    answers = {"is_available": True, "is_initialized": True, "get_rank": 1, "get_world_size": 2}
+    group = SimpleNamespace(**{name: lambda answer=answer: answer for name, answer in answers.items()})
+    monkeypatch.setitem(sys.modules, "torch.distributed", group)
+    assert order(early) == [4, 5, 6, 7, 12, 13, 14, 15, 20, 21, 22]
+    assert (early.rank, early.world_size, len(alone)) == (1, 2, 6)
+    with pytest.raises(UsageError, match="before the process group"):
+        len(resumed)
+
+
+def test_nine_samples_on_two_ranks_need_no_filler(ds):
+    labels = [[batch["label"].tolist() for batch in Loader(ds[:9], 4, rank=rank, world_size=2)] for rank in range(2)]
+    assert labels == [[[0, 1, 2], [5, 6]], [[3, 4], [7, 8]]]
+
+
+def test_a_peek_at_an_epoch_of_one_step_does_not_use_it_up(ds):
+    loader = Loader(ds, 23)
+    next(iter(loader))
+    assert loader.epoch == 0
+    list(loader)
+    assert loader.epoch == 1
+
+
+def test_steps_are_the_batches_of_consecutive_epochs_in_any_order(ds):
+    loader = Loader(ds, 5, shuffle=True, transform=RandomCrop(9, 9), rank=1, world_size=2)
+    steps, endless = pickle.loads(pickle.dumps(loader.steps(2))), loader.steps()
+    from_steps = [steps[number] for number in range(6)[::-1]][::-1], list(steps), list(endless[:6])
+    assert loader.epoch == loader.state_dict()["step"] == 0
+    expected = [*loader, *loader]
+    for batches in from_steps:
+        for batch, wanted in zip(batches, expected, strict=True):
+            assert_same(batch, wanted)
+    assert_same(steps[-1], expected[5])
+    assert_same(next(iter(endless[3 * 10**9 + 2 :])), loader[10**9, 2])
+    assert (len(endless), len(Loader(ds[:0]).steps()), repr(steps)) == (sys.maxsize, 0, repr(loader.steps(2)))
+    with pytest.raises(IndexError, match="no step 6"):
+        steps[6]
+
+
+def test_a_batch_sampler_refuses_to_leave_a_rank_without_samples(ds):
+    with pytest.raises(UsageError, match="empty batch"):
+        Loader(ds, 1, rank=0, world_size=2).batch_sampler()
 
 
 def test_options_cannot_change_after_building(ds):

@@ -1,46 +1,25 @@
 import json
 import pickle
-from itertools import islice
+from itertools import chain, islice, product
 
 import numpy as np
 import pytest
-from builders import assert_same, photo, regions, written
+from builders import assert_same, photo, written
+from golden.make_loader_states import CASES, GOLDEN, keys, loaders
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-import shardrec
-from shardrec import Boxes, Image, Label, Labels, Loader, Mask, UsageError
+from shardrec import Image, Label, Loader, UsageError
 from shardrec.transforms import RandomCrop, RandomFlip, RandomScale
-
-SCHEMA = {
-    "image": Image(),
-    "mask": Mask(ignore=255),
-    "boxes": Boxes(),
-    "labels": Labels(),
-    "label": Label(),
-    "note": str,
-}
-
 
 AUGMENT = [RandomScale(0.7, 1.5), RandomCrop(24, 24), RandomFlip()]
 
 
-def sample(i):
-    size = 20 + i * 7 % 30, 20 + i * 11 % 40
-    objects = {"boxes": np.float32([[1, 2, 15, 18]] * (i % 4)).reshape(-1, 4), "labels": np.full(i % 4, i)}
-    return {
-        "key": f"s{i}",
-        "image": photo(*size, seed=i),
-        "mask": regions(*size, seed=i),
-        **objects,
-        "label": i,
-        "note": f"n{i}",
-    }
-
-
 @pytest.fixture(scope="module")
 def ds(tmp_path_factory):
-    return written(tmp_path_factory.mktemp("ds"), SCHEMA, map(sample, range(23)), shard_bytes=20_000)
+    sizes = [(20 + i * 7 % 30, 20 + i * 11 % 40) for i in range(23)]
+    samples = ({"image": photo(*size, seed=i), "label": i} for i, size in enumerate(sizes))
+    return written(tmp_path_factory.mktemp("ds"), {"image": Image(), "label": Label()}, samples)
 
 
 def order(loader):
@@ -80,14 +59,14 @@ def test_resume_from_every_step(ds, options):
             assert_same(got, expected)
 
 
-def test_resume_on_more_ranks_gives_the_same_pixels_and_skips_reading(ds, monkeypatch):
+def test_resume_on_more_ranks_gives_the_same_pixels_and_skips_reading(ds):
     one = Loader(ds, 6, shuffle=True, transform=AUGMENT)
     batches = iter(one)
     next(batches), next(batches)
     state, expected = one.state_dict(), [image for batch in batches for image in batch["image"]]
-    read, real = [], shardrec.dataset.reader.Reader.sample
-    monkeypatch.setattr(shardrec.dataset.reader.Reader, "sample", lambda *a: read.append(a[1]) or real(*a))
-    ranks = [Loader(ds, 2, shuffle=True, transform=AUGMENT, rank=rank, world_size=3) for rank in range(3)]
+    read = []
+    options = {"shuffle": True, "transform": AUGMENT, "map": lambda sample, rng: read.append(1) or sample}
+    ranks = [Loader(ds, 2, rank=rank, world_size=3, **options) for rank in range(3)]
     for loader in ranks:
         loader.load_state_dict(state)
     got = [image for step in zip(*ranks) for batch in step for image in batch["image"][batch["valid"]]]
@@ -96,7 +75,17 @@ def test_resume_on_more_ranks_gives_the_same_pixels_and_skips_reading(ds, monkey
 
 
 @pytest.mark.parametrize(
-    "change", [{"seed": 1}, {"batch_size": 5}, {"tail": "drop"}, {"transform": RandomFlip()}, {"buckets": 2}]
+    "change",
+    [
+        {"seed": 1},
+        {"batch_size": 5},
+        {"tail": "drop"},
+        {"transform": RandomFlip()},
+        {"buckets": 2},
+        {"shuffle": True},
+        {"max_pixels": 9999},
+        {"weights": [1] * 23},
+    ],
 )
 def test_state_of_another_loader_is_refused(ds, change):
     state = Loader(ds, 4).state_dict()
@@ -123,3 +112,69 @@ def test_state_from_the_end_of_a_set_epoch_leaves_one_empty_pass(ds):
     list(first)
     second.load_state_dict(first.state_dict())
     assert [len(list(second)) for _ in range(2)] == [0, 6]
+
+
+def test_a_state_after_a_peek_skips_nothing(ds):
+    loader = Loader(ds, 4, shuffle=True)
+    for _ in range(2):
+        before = loader.state_dict()
+        next(iter(loader))
+        assert loader.state_dict() == before
+        resumed = Loader(ds, 4, shuffle=True)
+        resumed.load_state_dict(before)
+        next(iter(resumed))
+        assert order(resumed) == order(loader)
+
+
+def test_a_state_under_a_pixel_budget_covers_the_padding(ds):
+    def make(**options):
+        return Loader(ds, 16, max_pixels=20_000, **options)
+
+    state = make(pad_to=(64, 64)).state_dict()
+    for options in {}, {"pad_to": (64, 90)}, {"pad_to": (64, 64), "pad_multiple": 48}:
+        with pytest.raises(UsageError, match=r"pad_to|max_pixels"):
+            make(**options).load_state_dict(state)
+    make(pad_to=(64, 64)).load_state_dict(state)
+    Loader(ds, 4, buckets=2, pad_to=(64, 64)).load_state_dict(Loader(ds, 4, buckets=2).state_dict())
+
+
+@pytest.mark.parametrize("change", [{"step": 7}, {"step": -1}, {"epoch": None}, {"step": 5, "last_size": 0}])
+def test_a_state_that_names_no_step_is_refused(ds, change):
+    loader = Loader(ds, 4)
+    for state in loader.state_dict() | change, {"model": 1}, None:
+        with pytest.raises(UsageError, match=r"state|whole number"):
+            loader.load_state_dict(state)
+
+
+@pytest.mark.parametrize("size", [13, 14, 15, 17])
+@pytest.mark.parametrize("tail", ["short", "pad"])
+def test_any_number_of_ranks_carries_on_from_any_step_of_any_other(ds, size, tail):
+    def ranks(count, state=None):
+        options = {"shuffle": True, "tail": tail, "world_size": count}
+        made = [Loader(ds[:size].select("label"), 6 // count, rank=rank, **options) for rank in range(count)]
+        for loader in made if state else ():
+            loader.load_state_dict(state)
+        return made
+
+    whole, second_epoch = (keys(ranks(1)[0].steps(2)[first : first + 3]) for first in (0, 3))
+    for first, second in product([1, 2, 3, 6], repeat=2):
+        before, seen = ranks(first), []
+        for batches in islice(zip(*before), 2):
+            seen += keys(batches)
+            # A job that is stopped again at once saves the state that it loaded.
+            after = ranks(second, ranks(3, before[0].state_dict())[0].state_dict())
+            assert seen + keys(chain(*zip(*after, strict=True))) == whole
+            assert keys(chain(*zip(*after))) == second_epoch
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_state_of_the_first_release_carries_on_through_its_epoch(name):
+    steps = json.loads((GOLDEN / "loader_states.json").read_text())[name]
+    *_, global_batch_size, usual_world_size, options = CASES[name]
+    world_sizes = [usual_world_size] if "max_pixels" in options else {1, 2, usual_world_size, global_batch_size}
+    for world_size, done in product(world_sizes, range(1, len(steps) + 1)):
+        ranks = loaders(name, world_size)
+        for loader in ranks:
+            loader.load_state_dict(steps[done - 1]["state"])
+            loader.set_epoch(1)
+        assert keys(chain(*zip(*ranks, strict=True))) == [key for step in steps[done:] for key in step["keys"]]

@@ -1,0 +1,90 @@
+"""What is behind a `Loader`: it joins the plan, the batch maker, this process's rank and its place in the epochs."""
+
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
+from typing import Any
+
+from shardrec.errors import UsageError
+from shardrec.loader import ranks
+from shardrec.loader.maker import Batch, BatchMaker, Request
+from shardrec.loader.plan import Plan
+from shardrec.loader.progress import Place, Progress
+
+
+class IncompleteBatch(Batch):
+    """A batch that has boxes, but not its dataset's `iscrowd` or `image_id`, so `detection_targets` refuses it.
+
+    Trainers copy a batch as they move it to a device. The copy keeps its class, and would lose an attribute.
+    """
+
+
+class Engine:
+    """`build(world_size)` gives the maker and the plan. `known` is the (rank, world_size), or None if none is yet."""
+
+    def __init__(
+        self,
+        build: Callable[[int], tuple[BatchMaker, Plan]],
+        known: tuple[int, int] | None,
+        threads: int | None,
+        prefetch: int,
+    ) -> None:
+        self._build, self._threads, self._prefetch = build, threads, prefetch
+        self.progress = Progress()
+        self.map_batch: Callable[[Batch], Any] = _unchanged  # It runs on the thread that takes the batch.
+        self._take_rank(known)
+
+    def settled(self) -> "Engine":
+        """This engine, with the rank of any process group that has started since it was built."""
+        if self._rank_is_known:
+            return self
+        if known := ranks.of_process_group():
+            if self.progress.next.step and known != (0, 1):
+                raise UsageError("a state was loaded before the process group started.", hint="Load it afterwards.")
+            self._take_rank(known)
+        else:
+            ranks.check_alone()
+        return self
+
+    @property
+    def has_filler(self) -> bool:
+        """Whether any batch of any rank may hold filler."""
+        return self.plan.has_filler or self.maker.tolerance is not None
+
+    def request(self, place: Place) -> Request:
+        return place.epoch, self.plan.step(place.epoch, place.step, self.rank, place.last_size)
+
+    def batch_at(self, place: Place) -> Any:
+        """One batch, made on this thread."""
+        return self.map_batch(self._marked(self.maker.make(*self.request(place))))
+
+    def batches_at(self, places: Iterable[Place]) -> Generator[Any, None, None]:
+        """The batches in order, made ahead on threads."""
+        with closing(self.stream(map(self.request, places))) as batches:
+            yield from map(self.map_batch, batches)
+
+    def stream(self, requests: Iterable[Request]) -> Generator[Batch, None, None]:
+        """The batches of any requests, before `map_batch`."""
+        with closing(self.maker.stream(requests, self._threads, self._prefetch)) as batches:
+            yield from map(self._marked, batches)
+
+    def one_pass(self) -> Generator[Any, None, None]:
+        """The rest of the epoch. Which epoch is decided at the first batch, since Lightning sets it after `iter`."""
+        start = self.settled().progress.next
+        with closing(self.batches_at(self.progress.rest(start))) as batches:
+            yield from self.progress.count(start, batches)
+
+    def _take_rank(self, known: tuple[int, int] | None) -> None:
+        self.rank, world_size = known or (0, 1)
+        self.maker, self.plan = self._build(world_size)
+        self.maker.check(self.plan.batch_size, self.has_filler)
+        self.progress.steps, self._rank_is_known = len(self.plan), known is not None
+
+    def _marked(self, batch: Batch) -> Batch:
+        stored = self.maker.view.stored_schema
+        if "boxes" in batch and any(name in stored and name not in batch for name in ("iscrowd", "image_id")):
+            batch.__class__ = IncompleteBatch
+        return batch
+
+
+def _unchanged(batch: Batch) -> Batch:
+    return batch

@@ -1,0 +1,40 @@
+"""A loader's batches over many epochs, as one sequence."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from shardrec.errors import NotFoundError
+from shardrec.loader.engine import Engine
+from shardrec.loader.progress import Place
+
+
+class Steps(Sequence[Any]):
+    """What `Loader.steps` returns. Indexing makes one batch on the calling thread, and iterating reads ahead.
+
+    A slice is another such sequence. None of this reads or changes the loader's epoch and state.
+    """
+
+    def __init__(self, engine: Engine, numbers: range, description: str) -> None:
+        self._engine, self._numbers, self._description = engine, numbers, description
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, where: Any) -> Any:
+        if isinstance(where, slice):
+            return Steps(self._engine, self._numbers[where], self._description)
+        try:
+            number = self._numbers[where]
+        except IndexError:
+            raise NotFoundError(f"there is no step {where} among {len(self)}.") from None
+        return self._engine.batch_at(self._place(number))
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._engine.batches_at(map(self._place, self._numbers))
+
+    def __repr__(self) -> str:
+        """It is the same in every run, since Grain compares it when it restores a checkpoint."""
+        return f"<shardrec steps {self._numbers} of {self._description}>"
+
+    def _place(self, number: int) -> Place:
+        return Place(*divmod(number, len(self._engine.plan)))

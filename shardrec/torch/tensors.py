@@ -1,0 +1,71 @@
+"""The loader whose batches are tensors."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from shardrec.dataset import Dataset
+from shardrec.errors import require
+from shardrec.loader import Loader, engine_of
+from shardrec.torch import accelerated
+
+torch = require("torch", "torch", "shardrec.torch")
+
+
+class TorchLoader(Loader):
+    """A `Loader` whose arrays are tensors on the same memory. Trainers take it in place of a DataLoader."""
+
+    prefetch_factor = None  # With `batch_sampler` and `collate_fn`, this is for `accelerate.skip_first_batches`.
+
+    _rank_can_wait = True  # Lightning starts the process group only inside `fit`.
+    _pin_memory = False
+    _gpu: int | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        # A new thread starts on GPU 0, where pinning would make every rank open a context.
+        self._gpu = torch.cuda.current_device() if self._pin_memory and torch.cuda.is_available() else None
+        return accelerated.one_pass(engine_of(self)) if accelerated.is_running() else super().__iter__()
+
+    @cached_property
+    def batch_sampler(self) -> accelerated.Skipping:
+        return accelerated.Skipping(self._engine)
+
+    @property
+    def collate_fn(self) -> Callable[[list[Any]], Any]:
+        return self.batch_sampler.collate
+
+    def _convert(self, batch: dict[str, Any]) -> dict[str, Any]:
+        return {name: self._tensors(values) for name, values in batch.items()}
+
+    def _tensors(self, values: Any) -> Any:
+        if isinstance(values, list):
+            return [self._tensors(value) if isinstance(value, np.ndarray) else value for value in values]
+        # A tensor can be neither read-only nor a view that runs backwards, as a flip in `map` gives.
+        usable = values.flags.writeable and min(values.strides, default=0) >= 0
+        tensor = torch.from_numpy(values if usable else values.copy())
+        if self._gpu is None:
+            return tensor
+        with torch.cuda.device(self._gpu):
+            return tensor.pin_memory()
+
+
+def loader(
+    ds: Dataset,
+    batch_size: int = 1,
+    *,
+    map_batch: Callable[[dict[str, Any]], Any] | None = None,
+    pin_memory: bool = False,
+    **options: Any,
+) -> TorchLoader:
+    """`Loader`'s batches as tensors. Images are (N, H, W, C): `permute(0, 3, 1, 2)` gives channels-last NCHW.
+
+    `map_batch` turns each batch into what a trainer takes, as it is delivered.
+    `pin_memory` pins on the worker threads. Without a GPU it does nothing, as in PyTorch's DataLoader.
+    """
+    result = TorchLoader(ds, batch_size, **options)
+    result._pin_memory = pin_memory
+    if map_batch:
+        result._engine.map_batch = map_batch
+    return result
