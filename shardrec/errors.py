@@ -53,6 +53,13 @@ class InputError(ShardrecError, ValueError):
     """A sample or a source file that is broken, ambiguous, or does not fit the schema."""
 
 
+class LayoutError(InputError):
+    """The input is ambiguous, or may have been misread, so the sample itself need not be broken.
+
+    It stops a conversion even under `--on-error skip`.
+    """
+
+
 class DamageError(ShardrecError):
     """A dataset's bytes are not the ones that were written."""
 

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from shardrec.conversion import failures, output, registry
 from shardrec.conversion.execution import run_here, run_on
-from shardrec.conversion.failures import LayoutError, Note
+from shardrec.conversion.failures import Note
 from shardrec.conversion.listing import Item, Listing, Split
 from shardrec.conversion.options import Settings, parse_options
 from shardrec.conversion.report import Report, SplitReport
@@ -18,7 +18,7 @@ from shardrec.conversion.sources.files import File
 from shardrec.conversion.sources.source import Source
 from shardrec.conversion.splits import TRIED_IN_DRY_RUN, SplitJob
 from shardrec.cpus import cores
-from shardrec.errors import InputError, UsageError
+from shardrec.errors import InputError, LayoutError, UsageError
 from shardrec.storage import open_store
 
 _ENOUGH_FAILURES = 100  # A conversion that is going to fail writes no further shards after finding this many.

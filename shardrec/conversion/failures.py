@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from shardrec.errors import InputError, ShardrecError
+from shardrec.errors import InputError, LayoutError, ShardrecError
 
 Note = dict[str, Any]  # One broken sample, as `ds.notes.skipped` has it.
 
@@ -13,13 +13,6 @@ _PLACE = "file", "line", "key", "field"
 _CAUSES_SHOWN, _SAMPLES_SHOWN, _HINTS_SHOWN = 10, 4, 3
 # Quoted text, and words that hold a digit or look like a path, differ between failures of one cause.
 _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\S*(?:[\d/\\_]|\.\w)\S*""")
-
-
-class LayoutError(InputError):
-    """The source is ambiguous, or may have been misread, so the sample itself need not be broken.
-
-    As an item's `error`, or raised by its `load` or `annotate`, it stops the conversion even under `--on-error skip`.
-    """
 
 
 def as_note(error: ShardrecError) -> Note:

@@ -4,11 +4,10 @@ from contextlib import suppress
 from importlib.metadata import entry_points
 from types import ModuleType
 
-from shardrec.conversion.failures import LayoutError
 from shardrec.conversion.listing import Listing
 from shardrec.conversion.sources.files import ANNOTATION_SUFFIXES, File
 from shardrec.conversion.sources.source import Source
-from shardrec.errors import InputError, ShardrecError, UsageError
+from shardrec.errors import InputError, LayoutError, ShardrecError, UsageError
 
 GROUP = "shardrec.converters"
 

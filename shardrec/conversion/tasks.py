@@ -6,10 +6,10 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from operator import itemgetter
 
-from shardrec.conversion.failures import LayoutError, as_note
+from shardrec.conversion.failures import as_note
 from shardrec.conversion.listing import Item
 from shardrec.conversion.sources.files import File
-from shardrec.errors import DecodeError, InputError, MissingFileError, ShardrecError
+from shardrec.errors import DecodeError, InputError, LayoutError, MissingFileError, ShardrecError
 from shardrec.fields import Bytes
 from shardrec.format.frames import FileId
 from shardrec.format.shard import Notes, Origin, Summary

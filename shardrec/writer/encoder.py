@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from shardrec.errors import InputError, ShardrecError, UsageError, located
+from shardrec.errors import InputError, LayoutError, ShardrecError, UsageError, located
 from shardrec.fields import Field, Raster, Schema
 from shardrec.fields.opaque import utf8
 from shardrec.format.table import Record, Stored
@@ -182,7 +182,7 @@ class Encoder:
             return True
         if self.convention:
             return self.convention == "apply"
-        raise InputError(
+        raise LayoutError(
             f"the image has EXIF orientation {image.orientation}, and nothing says which way up it was annotated.",
             file=image.file,
             field=self._size_field,

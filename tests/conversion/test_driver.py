@@ -12,10 +12,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from builders import as_file, by_pillow, photo
+from PIL import Image as Pillow
 from trees import converted, jpeg, run, tree
 
 import shardrec
-from shardrec import InputError, UsageError
+from shardrec import DecodeError, InputError, MissingExtraError, UsageError
 from shardrec.conversion import Item, LayoutError, Listing, Split, option, registry, tasks
 
 SKIP = "--on-error skip"
@@ -87,6 +88,21 @@ def test_a_layout_error_is_never_skipped(listed, options, when):
     result = run(*arguments, *options)
     assert (result.exit_code, result.stderr) == (1, "shardrec: sample 'twice': it has two masks.\n")
     assert not (arguments[2] / "train/manifest.json").exists()
+
+
+def test_an_image_that_may_be_annotated_either_way_up_is_never_skipped(tmp_path):
+    exif = Pillow.Exif()
+    exif[0x112] = 3
+    images = {"images/a.jpg": as_file(photo(8, 8), "JPEG", exif=exif), "images/b.jpg": as_file(photo(8, 8), "JPEG")}
+    masks = dict.fromkeys(["masks/a.png", "masks/b.png"], as_file(np.zeros((8, 8), np.uint8)))
+    with pytest.raises(LayoutError, match="--exif"):
+        shardrec.convert("pairs", tree(tmp_path / "source", images | masks), tmp_path / "out", on_error="skip")
+
+
+@pytest.mark.parametrize("kind", [DecodeError, MissingExtraError])
+def test_what_this_machine_cannot_decode_is_never_skipped(listed, kind):
+    result = run(*listed([*sound(3), Item("rare", load=partial(fail, kind("no decoder.")))]), *SKIP.split())
+    assert (result.exit_code, result.stderr) == (1, "shardrec: sample 'rare': no decoder.\n")
 
 
 def test_skipping_every_sample_publishes_nothing(tmp_path):

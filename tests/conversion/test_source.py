@@ -18,7 +18,7 @@ import pytest
 from shardrec import limits
 from shardrec.conversion import File, Source, members, unzipped
 from shardrec.conversion.sources import inflating, tars
-from shardrec.errors import InputError, MissingFileError, ShardrecError, StorageError
+from shardrec.errors import InputError, LayoutError, MissingFileError, ShardrecError, StorageError
 
 ARCHIVES = ["zip", "stored.zip", "tar", "tar.gz"]
 KINDS = ["folder", *ARCHIVES]
@@ -226,7 +226,7 @@ def test_references_resolve(annotated, reference, near, expected):
 
 
 def test_an_ambiguous_reference_names_its_matches(annotated):
-    with pytest.raises(InputError, match=r"train/images/a\.jpg, .*val/images/a\.jpg"):
+    with pytest.raises(LayoutError, match=r"train/images/a\.jpg, .*val/images/a\.jpg"):
         annotated.find("a.jpg")
 
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 
 from shardrec.conversion.sources.files import File
-from shardrec.errors import InputError
+from shardrec.errors import LayoutError
 
 
 def _normal(path: str) -> str:
@@ -48,7 +48,7 @@ class Finder:
         if len(paths) > 1:
             shown = ", ".join(paths[:5]) + (f" and {len(matches) - 5:,} more" if len(paths) > 5 else "")
             hint = "Write more of its path, or leave the others out of the source."
-            raise InputError(f"'{reference}' could be any of {shown}.", hint=hint)
+            raise LayoutError(f"'{reference}' could be any of {shown}.", hint=hint)
         return matches[0] if matches else None
 
     def _around(self, near: str, path: str) -> File | None:

@@ -128,7 +128,7 @@ class Source:
         """The file that a path in an annotation file means, on whatever system that was written.
 
         The path is tried from the folder `near` and from each one above it; then the file that shares the longest
-        tail with it is taken. A tie is an `InputError`. Nothing outside the source is ever found.
+        tail with it is taken. A tie is a `LayoutError`. Nothing outside the source is ever found.
         """
         return self._finder.find(reference, near)
 
