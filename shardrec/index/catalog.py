@@ -149,7 +149,7 @@ class Catalog:
         counts, items = self._column(name, "counts"), self._column(name, "items")
         field = self.schema.get(name)
         if field is None:
-            is_possible = (counts >= 0).all()  # No key is absent.
+            is_possible = bool((counts >= 0).all())  # No key is absent.
         else:
             is_possible = field.in_shard or field.per_object or (np.abs(counts) == 1).all()
         if not is_possible:

@@ -136,7 +136,7 @@ def check_values(block: BlockCheck, schema: Schema | None = None) -> BlockCheck:
     starts = np.minimum(offsets, file.size).astype(np.int64)
     is_inside = starts + sizes <= file.size
     inside = np.flatnonzero(is_inside)
-    is_whole = _checksums(file, starts[inside].tolist(), sizes[inside].tolist()) == expected[inside]
+    is_whole = _checksums(file, starts[inside], sizes[inside]) == expected[inside]
     errors: dict[int, ShardrecError] = dict.fromkeys(np.flatnonzero(~is_inside).tolist(), file.cut())
     errors |= {place: mismatch(int(starts[place])) for place in inside[~is_whole].tolist()}
     if schema is not None:
@@ -149,7 +149,7 @@ def check_values(block: BlockCheck, schema: Schema | None = None) -> BlockCheck:
     return block
 
 
-def _checksums(file: Suspect, offsets: list[int], sizes: list[int]) -> np.ndarray:
+def _checksums(file: Suspect, offsets: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """The CRC of each range. They are read through one buffer, of the size that suits the store."""
     store = file.store
     buffer = scratch("checked", store.read_size).data
@@ -159,18 +159,19 @@ def _checksums(file: Suspect, offsets: list[int], sizes: list[int]) -> np.ndarra
             store.read_into(file.id.name, start, buffer[: end - start])
         return buffer[: end - start]
 
-    found = [0] * len(offsets)
-    for group in join_ranges(offsets, sizes, store.gap, len(buffer)):
+    found = np.zeros(len(offsets), np.uint32)
+    for group in join_ranges(offsets.tolist(), sizes.tolist(), store.gap, len(buffer)):
         if group.end - group.start <= len(buffer):
-            data = read(group.start, group.end)
-            for member in group.members:
-                start = offsets[member] - group.start
-                found[member] = crc(data[start : start + sizes[member]])
+            data, members = read(group.start, group.end), np.array(group.members)
+            starts = offsets[members] - group.start
+            spans = zip(starts.tolist(), (starts + sizes[members]).tolist())
+            found[members] = [crc(data[start:end]) for start, end in spans]
         else:
-            (member,) = group.members
+            running = 0
             for start in range(group.start, group.end, len(buffer)):
-                found[member] = crc(read(start, min(start + len(buffer), group.end)), found[member])
-    return np.array(found, np.uint32)
+                running = crc(read(start, min(start + len(buffer), group.end)), running)
+            found[group.members] = running
+    return found
 
 
 def _decoding_errors(block: BlockCheck, schema: Schema, places: list[int]) -> dict[int, ShardrecError]:

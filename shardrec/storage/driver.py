@@ -24,7 +24,7 @@ _TIDY_SECONDS = 2
 _STAMPS = ("etag", "ETag", "generation", "mtime", "last_modified", "modify", "created")
 
 
-class Piece(NamedTuple):
+class RangeReply(NamedTuple):
     """The reply to a ranged request: all of the range or its first part. It is empty only past the file's end."""
 
     data: bytes
@@ -48,22 +48,22 @@ class Driver:
     def retrying(self, request: Callable[[], Awaitable[T]], file: str, size: int | None = 0) -> Coroutine[Any, Any, T]:
         return retrying(request, self.slots, file, self.url, size)
 
-    async def fetch(self, path: str, offset: int, size: int) -> Piece:
-        def fetch(fs: Any, path: str) -> Piece:
+    async def fetch(self, path: str, offset: int, size: int) -> RangeReply:
+        def fetch(fs: Any, path: str) -> RangeReply:
             try:
                 data = fs.cat_file(path, start=offset, end=offset + size)
             except Exception:
                 # Some drivers raise for a range past the end.
                 if (total := fs.size(path)) <= offset:
-                    return Piece(b"", total)
+                    return RangeReply(b"", total)
                 raise
             if len(data) > size:
                 raise RangeIgnoredError
             if len(data) == size:
-                return Piece(data, None)
+                return RangeReply(data, None)
             if (total := fs.size(path)) >= offset + size:
                 raise TransientError(f"the reply held {len(data):,} of {size:,} bytes")
-            return Piece(b"", total)
+            return RangeReply(b"", total)
 
         return await self._call(fetch, path)
 

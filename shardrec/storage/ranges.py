@@ -24,16 +24,17 @@ def join_ranges(
     Only a group with a single member can be longer than `longest`.
     """
     groups: list[JoinedRange] = []
-    last = None
+    latest_end = -1  # A range that ends after this would make the last group too long.
     for place in sorted(range(len(offsets)), key=offsets.__getitem__):
         start = offsets[place]
         end = start + sizes[place]
-        if last and start - last.end <= gap and max(end, last.end) - last.start <= longest:
-            last.end = max(end, last.end)
+        if end <= latest_end and start - (last := groups[-1]).end <= gap:
             last.members.append(place)
+            if end > last.end:
+                last.end = end
         else:
-            last = JoinedRange(start, end, [place])
-            groups.append(last)
+            groups.append(JoinedRange(start, end, [place]))
+            latest_end = start + longest if end - start <= longest else -1
     return groups
 
 

@@ -18,7 +18,7 @@ from yarl import URL
 from shardrec.errors import MissingFileError
 from shardrec.storage import network, retry
 from shardrec.storage.base import Entry
-from shardrec.storage.driver import IN_FLIGHT, Driver, Piece
+from shardrec.storage.driver import IN_FLIGHT, Driver, RangeReply
 from shardrec.storage.web import HttpClient, check_length, check_range, range_header
 
 PART = 8 << 20
@@ -70,7 +70,7 @@ class S3Driver(Driver):
         except ClientError as error:
             raise translate_boto_error(error) from error
 
-    async def fetch(self, path: str, offset: int, size: int) -> Piece:
+    async def fetch(self, path: str, offset: int, size: int) -> RangeReply:
         if not self._use_links:
             return await self._get_range(path, offset, size)
         try:
@@ -123,16 +123,16 @@ class S3Driver(Driver):
             link = self._links[path] = URL(signed, encoded=True)
         return link
 
-    async def _get_range(self, path: str, offset: int, size: int) -> Piece:
+    async def _get_range(self, path: str, offset: int, size: int) -> RangeReply:
         try:
             reply = await self.call("get_object", Key=path, Range=range_header(offset, size))
         except OSError as error:
             if retry.status_of(error) == 416:
-                return Piece(b"", None)
+                return RangeReply(b"", None)
             raise
         async with reply["Body"]:
             count, total = check_range(reply.get("ContentRange"), reply.get("ContentLength"), offset, size)
-            return Piece(check_length(await reply["Body"].read(), count), total)
+            return RangeReply(check_length(await reply["Body"].read(), count), total)
 
     async def _list(self, path: str, **arguments: str) -> dict[str, Any]:
         prefix, found = f"{path}/" if path else "", {}

@@ -12,7 +12,7 @@ from yarl import URL
 from shardrec.errors import StorageError
 from shardrec.storage import network, retry
 from shardrec.storage.base import Entry
-from shardrec.storage.driver import Driver, Piece
+from shardrec.storage.driver import Driver, RangeReply
 from shardrec.storage.retry import RangeIgnoredError, StatusError, TransientError
 
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+|\*)")
@@ -65,15 +65,15 @@ class HttpClient:
         pause = reply.headers.get("Retry-After", "")
         raise StatusError(reply.status, int(pause) if pause.isdecimal() else 0)
 
-    async def fetch(self, url: URL, offset: int, size: int, **options: Any) -> Piece:
+    async def fetch(self, url: URL, offset: int, size: int, **options: Any) -> RangeReply:
         async with await self.get(url, {"Range": range_header(offset, size)}, **options) as reply:
             if reply.status == 416:
-                return Piece(b"", None)
+                return RangeReply(b"", None)
             if reply.headers.get("Content-Encoding", "identity") not in ("identity", "", "aws-chunked"):
                 raise StorageError("the server compresses this file, so its ranges are not the file's.")
             content_range = reply.headers.get("Content-Range", "" if reply.status == 206 else None)
             count, total = check_range(content_range, reply.content_length, offset, size)
-            return Piece(check_length(await reply.read(), count), total)
+            return RangeReply(check_length(await reply.read(), count), total)
 
 
 class HttpDriver(Driver):
@@ -83,7 +83,7 @@ class HttpDriver(Driver):
         folder, mark, query = url.partition("#")[0].partition("?")
         self._folder, self._query = quote(folder.rstrip("/"), _AS_TYPED), mark + quote(query, _AS_TYPED)
 
-    async def fetch(self, path: str, offset: int, size: int) -> Piece:
+    async def fetch(self, path: str, offset: int, size: int) -> RangeReply:
         return await self._client.fetch(self._locate(path), offset, size)
 
     async def whole(self, path: str) -> bytes:

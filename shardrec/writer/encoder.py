@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from shardrec.errors import InputError, LayoutError, ShardrecError, UsageError, located
+from shardrec.errors import InputError, LayoutError, ShardrecError, UsageError
 from shardrec.fields import Field, Raster, Schema
 from shardrec.fields.opaque import utf8
 from shardrec.format.table import Record, Stored
@@ -33,7 +33,7 @@ class Known(NamedTuple):
     objects: Mapping[str, int | None] = MappingProxyType({})  # The rows of each Boxes field, or None if absent.
 
 
-_NEW_SAMPLE = Known()
+NEW_SAMPLE = Known()
 
 
 class Encoder:
@@ -71,7 +71,7 @@ class Encoder:
         values: Mapping[str, Any],
         declared: Size | None = None,
         annotated: bool = False,
-        known: Known = _NEW_SAMPLE,
+        known: Known = NEW_SAMPLE,
     ) -> tuple[dict[str, Any], Sizes | None]:
         """The values with a `Picture` for each image and mask, and the sample's sizes if it has any.
 
@@ -80,15 +80,17 @@ class Encoder:
         pictures = {}
         for name, field in self._rasters.items():
             if values.get(name) is not None:
-                with located(field=name):
+                try:
                     pictures[name] = field.open(values[name])
+                except ShardrecError as error:
+                    raise error.at(field=name) from None
         if not self._applies_exif(values, pictures, declared, annotated, known):
             pictures = {name: replace(picture, orientation=1) for name, picture in pictures.items()}
         size = self._common_size(pictures, known.size)
         return {**values, **pictures}, size and Sizes(size, self._reduced(size))
 
     def check(
-        self, values: Mapping[str, Any], sizes: Sizes | None, known: Known = _NEW_SAMPLE
+        self, values: Mapping[str, Any], sizes: Sizes | None, known: Known = NEW_SAMPLE
     ) -> tuple[dict[str, Any], dict[str, int]]:
         """The checked value of each field, None where absent, and counts of what is legal but odd."""
         size, checked, oddities = sizes and sizes.source, {}, dict[str, int]()
@@ -103,7 +105,9 @@ class Encoder:
                     checked[name] = field.shrink(value, *sizes)
             except ShardrecError as error:
                 raise error.at(field=name) from None
-        self._check_counts({name: len(checked[name]) for name in self._per_object if checked[name] is not None}, known)
+        if self._per_object:
+            counts = {name: len(checked[name]) for name in self._per_object if checked[name] is not None}
+            self._check_counts(counts, known)
         if unknown := values.keys() - checked.keys():
             cause = f"the schema has no such field. It has: {', '.join(self.schema)}."
             raise InputError(cause, field=min(map(str, unknown)))
@@ -137,7 +141,9 @@ class Encoder:
                 raise InputError(f"it has {count} rows, and {boxes!r} has {expected}.", field=name)
 
     def _reduced(self, size: Size) -> Size:
-        scale = min((self.max_side or max(size)) / max(size), 1)
+        if self.max_side is None or max(size) <= self.max_side:
+            return size
+        scale = self.max_side / max(size)
         return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
 
     def _common_size(self, pictures: Mapping[str, Picture], size: Size | None) -> Size | None:

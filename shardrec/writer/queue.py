@@ -46,8 +46,11 @@ class RecordQueue:
             yield
 
     def put(self, record: Record) -> None:
-        with self.or_abandon():
+        try:  # This is `or_abandon`, without its cost for each small sample.
             self._append(record, sum([len(value.payload) for value in record.values()]))
+        except BaseException:
+            self.end()
+            raise
 
     def put_later(self, encode: Callable[[], Record], size: int) -> None:
         """Take a sample of `size` bytes, which another thread will encode."""

@@ -3,7 +3,7 @@
 from shardrec.errors import InputError
 from shardrec.fields import Boxes, Schema
 from shardrec.index.catalog import Catalog
-from shardrec.writer.encoder import Known
+from shardrec.writer.encoder import NEW_SAMPLE, Known
 
 LOST_UNNAMED = "samples lost to damage whose keys are unknown"  # A repair counts these in the dataset's notes.
 
@@ -26,7 +26,7 @@ class NewRows:
 
     def known(self, key: str | None, row: int) -> Known:
         """What the dataset already holds of the sample."""
-        return Known()
+        return NEW_SAMPLE
 
     def default_key(self, row: int) -> str:
         return str(self._first_number + row)
@@ -34,8 +34,7 @@ class NewRows:
     def claim(self, key: str | None, row: int) -> list[str]:
         """The keys of the rows from `row`, which is the commit's next, up to this sample's own."""
         if key is None:
-            while (key := self.default_key(row)) in self._lost or self._is_stored(key):
-                self._first_number += 1
+            key = self._free_default_key(row)
         elif self._is_stored(key):
             raise InputError("another sample has this key.", key=key)
         if key in self._written:
@@ -46,6 +45,11 @@ class NewRows:
     def remaining(self, row: int) -> list[str]:
         """The keys of the rows that the commit must still hold if it ends before `row`."""
         return []
+
+    def _free_default_key(self, row: int) -> str:
+        while (key := self.default_key(row)) in self._lost or self._is_stored(key):
+            self._first_number += 1
+        return key
 
     def _is_stored(self, key: str) -> bool:
         return self._existing is not None and next(self._existing.find(key), None) is not None

@@ -143,9 +143,9 @@ class CopyingWriter(Writer):
     """A writer that also takes samples as another dataset stores them."""
 
     def write_stored(self, key: str, record: Record) -> None:
-        with located(key=key):
-            stored_key(key)
-            self._encoder.check_stored(record, self._rows.known(key, self._queue.rows))
+        if isinstance(self._rows, ExistingRows):
+            with located(key=key):
+                self._encoder.check_stored(record, self._rows.known(key, self._queue.rows))
         self._put(key, record)
 
 

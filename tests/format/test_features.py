@@ -1,13 +1,17 @@
 """A manifest names the newer encodings that its dataset holds, however the dataset came to be."""
 
 import json
+from functools import partial
 
+import PIL.features
 import pytest
+from builders import as_file, photo
 from specimens import contents, forge_manifest, hurt
 
 import shardrec
 from shardrec.format.table import Encoding, Stored
 from shardrec.writer import CopyingWriter
+from shardrec.writer.commit import Commit
 
 FEATURE = ["avif-jpeg2000"]
 
@@ -64,3 +68,15 @@ def test_repair_without_a_manifest_does_not_take_a_later_encoding_for_damage(tmp
     with pytest.raises(shardrec.ShardrecError, match=r"needs encoding 200\.\nUpgrade"):
         shardrec.repair(tmp_path)
     assert contents(tmp_path) == before
+
+
+@pytest.mark.skipif(not PIL.features.check("jpg_2000"), reason="needs Pillow with JPEG 2000")
+def test_resumed_conversion_lists_what_its_finished_shards_need(tmp_path, monkeypatch):
+    (tmp_path / "source").mkdir()
+    (tmp_path / "source" / "a.jp2").write_bytes(as_file(photo(40, 40), "JPEG2000"))
+    convert = partial(shardrec.convert, "folder", tmp_path / "source", tmp_path / "out", codec="keep")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Commit, "prepare", lambda *_: 1 / 0)
+        convert()
+    ((name, report),) = convert().splits.items()
+    assert (report.status, features(tmp_path / "out" / name)) == ("resumed", FEATURE)
