@@ -34,7 +34,7 @@ with atheris.instrument_imports(include=["shardrec"], exclude=LOOPS):
     from shardrec.dataset import view_of
     from shardrec.format.frames import FileId, frame_start
     from shardrec.format.manifest import MANIFEST, Manifest
-    from shardrec.format.table import CELL, Cell
+    from shardrec.format.table import CELL, Cell, Encoding
     from shardrec.index.values import DatasetFile, ShardValue
     from shardrec.integrity.recovery import repair
     from shardrec.integrity.suspect import Suspect
@@ -44,7 +44,9 @@ with atheris.instrument_imports(include=["shardrec"], exclude=LOOPS):
 
 SIZE = 9, 11
 MOST_PIXELS = 1 << 20  # Larger images may be valid, and only slow.
-tiles._DETAILED_TILE, tiles._FLAT_TILE, tiles.TINY, shardrec.index.values.SMALL_VALUE = (4, 6), (5, 8), 16, 0
+# Even these tiny images get several tiles, and are read by their tile tables.
+tiles._DETAILED_TILE, tiles._FLAT_TILE, tiles.TINY = (4, 6), (5, 8), 16
+shardrec.index.values.SMALL_VALUE = 0
 
 
 def seed_dataset():
@@ -122,7 +124,7 @@ def use_value(name, data):
     cell = cell._replace(offset=len(id.preamble), size=len(payload), crc=0)
     if max(cell.height, 1) * max(cell.width, 1) * max(cell.channels, 1) > MOST_PIXELS:
         return
-    cell = cell._replace(encoding=cell.encoding % 7 or 1, orientation=cell.orientation % 9)
+    cell = cell._replace(encoding=cell.encoding % len(Encoding) or 1, orientation=cell.orientation % 9)
     file = DatasetFile(Memory({SHARD: id.preamble + payload}), id, cell.offset + cell.size)
     for window in (None, Window.crop(3, 5, 4, 4), Window.resize(SIZE, (4, 20))):
         with may_refuse():
@@ -135,13 +137,12 @@ def targets():
     yield lambda data: use(with_index(data), mend=True), FILES[INDEX]
     yield lambda data: use(FILES | {SHARD: data}, mend=True), FILES[SHARD]
     yield lambda data: use({SHARD: data}, mend=True), FILES[SHARD]
+    catalog = view_of(DATASET).catalog
     for name, dtype in LAYOUT.items():
-        yield partial(use_column, name), view_of(DATASET).catalog.parts[0][1].column(name, dtype).tobytes()
+        yield partial(use_column, name), catalog.parts[0][1].column(name, dtype).tobytes()
     for name, field in DATASET.schema.items():
         if field.in_shard:
-            content = (
-                view_of(DATASET).catalog.cells(name)[:1].tobytes() + view_of(DATASET).catalog.value(name, 0).read()
-            )
+            content = catalog.cells(name)[:1].tobytes() + catalog.value(name, 0).read()
             yield partial(use_value, name), content
 
 

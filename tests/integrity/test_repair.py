@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from builders import written
 from click.testing import CliRunner
 from servers import S3Server
 from specimens import ADDED, SCHEMA, Memory, check, contents, flip, hurt, index_of, places, write, write_history
@@ -173,8 +174,7 @@ def test_cut_shard_alone_says_that_the_count_is_unknown(blocks):
 
 
 def test_shard_stored_as_a_value_is_not_taken_for_samples(blocks, tmp_path):
-    with shardrec.Writer(tmp_path / "outer", {"data": bytes}) as writer:
-        writer.write_many({"data": blocks[1].read_bytes()} for _ in range(4))
+    written(tmp_path / "outer", {"data": bytes}, [{"data": blocks[1].read_bytes()}] * 4)
     name, start, _ = places(tmp_path / "outer")["0", "data"]
     flip(tmp_path / "outer" / name, start - 1)
     index_of(tmp_path / "outer").unlink()
@@ -184,10 +184,7 @@ def test_shard_stored_as_a_value_is_not_taken_for_samples(blocks, tmp_path):
 
 def test_absent_and_empty_values_survive(tmp_path):
     samples = [{"text": text, "n": n} for text, n in [("hurt", 0), (None, 1), ("", None), ("last", 3)]]
-    with shardrec.Writer(
-        tmp_path, {"text": shardrec.Text(optional=True), "n": shardrec.Label(optional=True)}
-    ) as writer:
-        writer.write_many(samples)
+    written(tmp_path, {"text": shardrec.Text(optional=True), "n": shardrec.Label(optional=True)}, samples)
     hurt(tmp_path, "0", "text")
     shardrec.repair(tmp_path)
     assert [{"text": sample["text"], "n": sample["n"]} for sample in shardrec.open(tmp_path)] == samples[1:]

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from builders import written
 from click.testing import CliRunner
 from servers import HttpServer
 from specimens import Memory, check, contents, flip, forge_index, hurt, index_of, places, write, write_history
@@ -83,8 +84,7 @@ def test_index_with_valid_checksums_must_agree_with_its_shards(folder):
 
 def test_values_larger_than_the_buffer_are_checked_to_their_last_byte(tmp_path):
     sizes = [3, 2_500_000, 0, 700_000, 700_000, 1 << 20, 5]
-    with shardrec.Writer(tmp_path, {"data": bytes}) as writer:
-        writer.write_many({"data": np.random.default_rng(size).bytes(size)} for size in sizes)
+    written(tmp_path, {"data": bytes}, [{"data": np.random.default_rng(size).bytes(size)} for size in sizes])
     assert shardrec.verify(tmp_path).ok
     for name, start, stop in places(tmp_path).values():
         if stop > start:
@@ -159,8 +159,7 @@ def test_json_report(folder):
 
 @pytest.mark.parametrize("verb", ["verify", "repair"])
 def test_keys_cannot_drive_the_terminal(tmp_path, verb):
-    with shardrec.Writer(tmp_path, {"text": str}) as writer:
-        writer.write_many({"text": "words", "key": key} for key in ("a\x1b[2J\nb", "c"))
+    written(tmp_path, {"text": str}, [{"text": "words", "key": key} for key in ("a\x1b[2J\nb", "c")])
     hurt(tmp_path, "a\x1b[2J\nb", "text")
     assert r"a\x1b[2J\nb" in CliRunner().invoke(cli, [verb, str(tmp_path)], color=True).stdout
 

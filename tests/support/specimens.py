@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import PIL.Image
+from builders import written
 from fastcrc import crc32
 
 import shardrec
@@ -38,10 +39,11 @@ def expected(number):
 
 
 def write(path, numbers, schema=SCHEMA, **options):
-    with shardrec.Writer(path, schema, threads=1, **options) as writer:
-        for number in numbers:
-            values = expected(number) | {"image": _pixels(number)[0]}
-            writer.write({name: values[name] for name in schema}, key=f"k{number}")
+    def sample(number):
+        values = expected(number) | {"image": _pixels(number)[0]}
+        return {"key": f"k{number}"} | {name: values[name] for name in schema}
+
+    written(path, schema, map(sample, numbers), threads=1, **options)
     return path
 
 
@@ -109,7 +111,6 @@ def forge_index(folder, change):
 
 
 def forge_manifest(folder, change):
-
     content = json.loads((folder / "manifest.json").read_bytes())
     del content["shardrec_crc32c"]
     change(content)
