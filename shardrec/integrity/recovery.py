@@ -13,8 +13,8 @@ from shardrec.fields import Schema
 from shardrec.format.frames import mismatch
 from shardrec.format.manifest import MANIFEST, Manifest, Part
 from shardrec.format.packing import crc, parsing
-from shardrec.format.shard import Notes, Origin
-from shardrec.format.table import Cell, Record, Stored, Table, features_of
+from shardrec.format.shard import Notes, Origin, Summary
+from shardrec.format.table import Cell, Record, Stored, features_of
 from shardrec.index.files import listing
 from shardrec.integrity.dataset_check import CommitCheck, DatasetCheck, check_dataset
 from shardrec.integrity.losses import Losses, assess
@@ -95,21 +95,24 @@ def _publish(ledger: Ledger, found: DatasetCheck, losses: Losses) -> list[str]:
     store, schema, survivors = ledger.store, _schema(found), losses.survivors
     lost = [asdict(problem) | {"line": None, "hint": None} for problem in losses.lost]
     unrecorded = Notes(lost, {LOST_UNNAMED: losses.unnamed} if losses.unnamed else {})
-    rows_of_field, parts, kept = Counter[str](), [], list(found.lineage.strays)
+    rows_of_field, features = Counter[str](), frozenset[str]()
+    parts, kept = [], list(found.lineage.strays)
     for commit in found.commits:
         start = max((rows_of_field[name] for name in commit.fields), default=0)
         usable = [_is_usable(shard, survivors) for shard in commit.shards]
         if all(usable) and not commit.index.problems and start == commit.origin.start:
-            part = commit.part or _part_of(commit)
+            part, shards = commit.part or _part_of(commit), [shard.summary() for shard in commit.shards]
         else:
-            part = _write_commit(store, commit, _successor(commit.origin, start, usable), survivors, unrecorded)
+            origin = _successor(commit.origin, start, usable)
+            shards = _write_shards(store, commit, origin, survivors, unrecorded)
+            part = write_index(store, origin, Schema.parse(origin.schema), shards)
             unrecorded = Notes()  # The first new commit records all the losses.
             retired = [commit.index, *(shard.file for shard, ok in zip(commit.shards, usable) if not ok)]
             kept += [file.id.name for file in retired if not file.missing]
         parts.append(part)
+        features |= features_of(table for shard in shards for table in shard.tables)
         rows_of_field.update(dict.fromkeys(part.fields, part.rows))
     last = found.commits[-1].origin
-    features = features_of(_surviving_cells(block, survivors) for block in found.blocks)
     with parsing("metadata"):
         manifest = Manifest(last.dataset, len(survivors), last.metadata, tuple(parts), schema.specs(), features).pack()
     Manifest.unpack(manifest)  # A manifest that readers would refuse must not be published.
@@ -152,7 +155,8 @@ def _successor(old: Origin, start: int, usable: list[bool]) -> Origin:
     return replace(old, commit=commit, created=created, start=start, holders=(*holders, commit))
 
 
-def _write_commit(store: Store, old: CommitCheck, origin: Origin, survivors: set[str], losses: Notes) -> Part:
+def _write_shards(store: Store, old: CommitCheck, origin: Origin, survivors: set[str], losses: Notes) -> list[Summary]:
+    """Write the shards that the new commit does not borrow. Returns the summaries of all its shards."""
     schema, summaries = Schema.parse(origin.schema), []
     mark(store, origin, _REPAIR)
     for number, shard in enumerate(old.shards):
@@ -166,7 +170,7 @@ def _write_commit(store: Store, old: CommitCheck, origin: Origin, survivors: set
             summaries.append(writer.finish(shard.notes))
     with ShardWriter(store, origin, schema.layout(), len(summaries)) as writer:
         summaries.append(writer.finish(Notes.total([_notes_only_in_index(old), losses])))
-    return write_index(store, origin, schema, summaries)
+    return summaries
 
 
 def _notes_only_in_index(commit: CommitCheck) -> Notes:
@@ -179,17 +183,9 @@ def _notes_only_in_index(commit: CommitCheck) -> Notes:
     return Notes([note for note in in_index.skipped if repr(note) not in seen], dict(counts))
 
 
-def _surviving_places(block: BlockCheck, survivors: set[str]) -> list[int]:
-    return [place for place, key in enumerate(block.table.keys()) if key in survivors]
-
-
-def _surviving_cells(block: BlockCheck, survivors: set[str]) -> Table:
-    places = _surviving_places(block, survivors)
-    return {f"{name}/cells": cells[places] for name, cells in block.table.cells.items()}
-
-
 def _surviving_records(block: BlockCheck, survivors: set[str]) -> Iterator[Record]:
-    places, table = _surviving_places(block, survivors), block.table
+    table = block.table
+    places = [place for place, key in enumerate(table.keys()) if key in survivors]
     values = {name: _read_again(block, column[places].tolist()) for name, column in table.cells.items()}
     for number, place in enumerate(places):
         record = {name: stored[number] for name, stored in values.items()}
