@@ -37,8 +37,7 @@ def find_tars(source: Source) -> Iterator[tuple[str, Callable[[], list[File]]]]:
 
 
 def _stored_members(tar: File) -> list[File]:
-    found = members(tar)
-    return found.stored if found else []
+    return members(tar) or []
 
 
 def group_members(tar: str, files: list[File], oddities: Counter[str]) -> list[TarSample]:

@@ -1,7 +1,8 @@
 """Finding converters, ours and anyone's, and the ones that suit a source."""
 
 from contextlib import suppress
-from importlib.metadata import entry_points
+from functools import cache
+from importlib.metadata import EntryPoints, entry_points
 from types import ModuleType
 
 from shardrec.conversion.listing import Listing
@@ -12,16 +13,20 @@ from shardrec.errors import InputError, LayoutError, ShardrecError, UsageError
 GROUP = "shardrec.converters"
 
 
+@cache
+def _registered() -> EntryPoints:
+    return entry_points(group=GROUP)  # This reads a file of every installed package.
+
+
 def kinds() -> list[str]:
-    return sorted(entry_points(group=GROUP).names)
+    return sorted(_registered().names)
 
 
 def converter(kind: str) -> ModuleType:
     """The module with `Options`, `recognises(source)` and `describe(source, options)` that is registered as `kind`."""
-    registered = entry_points(group=GROUP)
-    if kind not in registered.names:
+    if kind not in kinds():
         raise UsageError(f"there is no converter {kind!r}. There are: {', '.join(kinds())}.")
-    return registered[kind].load()
+    return _registered()[kind].load()
 
 
 def describe(kind: str, source: Source, options: object) -> Listing:

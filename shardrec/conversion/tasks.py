@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from operator import itemgetter
+from functools import partial
+from operator import attrgetter, itemgetter
 
 from shardrec.conversion.failures import as_note
 from shardrec.conversion.listing import Item
 from shardrec.conversion.sources.files import File
 from shardrec.errors import DecodeError, InputError, LayoutError, MissingFileError, ShardrecError
-from shardrec.fields import Bytes
+from shardrec.fields import Bytes, Raster, Schema
 from shardrec.format.frames import FileId
 from shardrec.format.shard import Notes, Origin, Summary
 from shardrec.format.table import Stored
@@ -65,21 +66,36 @@ def encode_item(encoder: Encoder, item: Item) -> Outcome:
         raise blame(shortage, item) from None
 
 
-def _fetch(items: Sequence[Item]) -> tuple[list[Item], int]:
-    """The items with their image files in memory, and the bytes that converting them will need."""
-    fetched, needed = [], 0
-    for item in items:
-        values = dict(item.values)
-        for name, value in values.items():
-            if isinstance(value, File) and not item.error:
-                # A file that fails here fails again in `encode_item`, which reports it with its sample and field.
-                with suppress(InputError, MissingFileError, DecodeError):
-                    values[name] = file = value.in_memory()
-                    height, width, _ = measure(file.read())
-                    needed += 3 * height * width
-        fetched.append(replace(item, values=values))
-        needed += item.weight + _UNKNOWN_GROWTH * item.size
-    return fetched, needed
+@dataclass(frozen=True)
+class _Fetched:
+    """An image file that has been read already."""
+
+    file: File
+    data: bytes
+
+    def __str__(self) -> str:
+        return str(self.file)
+
+    def read(self) -> bytes:
+        return self.data
+
+
+def _fetch(schema: Schema, items: Sequence[Item]) -> tuple[list[Item], int]:
+    """A run of items, and the bytes that converting them will need.
+
+    Only a file's header tells how many pixels it has. Measuring every small file would take a third longer,
+    so the run's heaviest item stands for all. Its images are kept, so that they are read only once.
+    """
+    heaviest = max(items, key=attrgetter("weight"))
+    values, needed = dict(heaviest.values), heaviest.weight + _UNKNOWN_GROWTH * heaviest.size
+    for name, value in values.items():
+        if isinstance(value, File) and isinstance(schema.get(name), Raster) and not heaviest.error:
+            # A file that fails here fails again in `encode_item`, which reports it with its sample and field.
+            with suppress(InputError, MissingFileError, DecodeError):
+                values[name] = _Fetched(value, value.read())
+                height, width, _ = measure(values[name].data)
+                needed += 3 * height * width
+    return [replace(item, values=values) if item is heaviest else item for item in items], needed * len(items)
 
 
 def blame(error: ShardrecError, item: Item) -> ShardrecError:
@@ -115,9 +131,10 @@ class ShardTask:
         def encode_run(run: tuple[list[Item], int]) -> list[Outcome]:
             return [encode_item(self.encoder, item) for item in run[0]]
 
-        # Files are read in a stage of their own, because only their headers tell how much memory decoding takes.
         item_runs, depth = runs(self.items, _RUN_BYTES, _RUN_ITEMS), 2 * threads + 8
-        fetched = ahead(_fetch, item_runs, threads, size_of=_weight, budget=_FETCHED_BYTES)
+        fetched = ahead(
+            partial(_fetch, self.encoder.schema), item_runs, threads, size_of=_weight, budget=_FETCHED_BYTES
+        )
         encoded = ahead(encode_run, fetched, threads, depth, size_of=itemgetter(1))
         skipped, oddities = [], +self.oddities
         layout = self.encoder.schema.layout()

@@ -8,8 +8,10 @@ import shutil
 import tarfile
 import tracemalloc
 import unicodedata
+import weakref
 import zipfile
 import zlib
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -17,7 +19,7 @@ import pytest
 
 from shardrec import limits
 from shardrec.conversion import File, Source, members, unzipped
-from shardrec.conversion.sources import inflating, tars
+from shardrec.conversion.sources import inflating, keeping
 from shardrec.errors import InputError, LayoutError, MissingFileError, ShardrecError, StorageError
 
 ARCHIVES = ["zip", "stored.zip", "tar", "tar.gz"]
@@ -112,7 +114,8 @@ def test_archives_are_known_by_content(tmp_path, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_files_read_on_threads_and_pickle_alone(tmp_path, kind):
+def test_files_read_on_threads_and_pickle_alone(tmp_path, kind, monkeypatch):
+    monkeypatch.setattr(keeping, "_KEEP_SECONDS", 0)
     files = {f"{number:04}": noise(300, number) for number in range(1000)}
     shuffled = random.Random(0).sample(Source([pack(tmp_path, kind, files)]).files, 1000)
     with ThreadPoolExecutor(8) as pool:
@@ -261,8 +264,14 @@ def test_tar_links_resolve_inside_and_never_outside(tmp_path):
     assert {file.inner for file in Source([path]).lost_links()} == {"up", "root", "loop", "hard"}
 
 
-def test_a_tar_of_very_many_members_is_listed_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(tars, "_AT_ONCE", 2)
+def test_tar_links_lead_through_links_and_a_file_stored_twice_is_kept(tmp_path):
+    first = tar_bytes({"d/a": b"1", "e": link("d"), "through": link("e/a"), "top": link("."), "d/b": link("a")})
+    path = saved(tmp_path / "x.tar", first + tar_bytes({"d/a": link("d/a", tarfile.LNKTYPE)}))
+    assert contents(path) == dict.fromkeys(["x/d/a", "x/d/b", "x/e/a", "x/e/b", "x/through"], b"1")
+    assert not Source([path]).lost_links()
+
+
+def test_a_tars_members_of_every_length_are_listed(tmp_path):
     files = {"a": noise(700), "d": {"type": tarfile.DIRTYPE}, "é" * 80: b"", "b": noise(512), "c": b"1"}
     assert contents(pack(tmp_path, "tar", files)) == {f"data/{name}": files[name] for name in files if name != "d"}
 
@@ -360,6 +369,12 @@ def test_unzipped_gives_the_plain_bytes(tmp_path, compress):
     assert plain.read() == content
 
 
+def test_a_large_gzip_file_inside_a_zip_is_inflated_twice_over(tmp_path):
+    content = noise(5_000_000)
+    (packed,) = Source([pack(tmp_path, "zip", {"x.gz": gzip.compress(content, 1)})]).files
+    assert unzipped(packed).read() == content
+
+
 def test_inflating_takes_little_memory(tmp_path):
     file = given(saved(tmp_path / "x.gz", gzip.compress(bytes(8 << 20)) * 8))
     tracemalloc.start()
@@ -378,7 +393,7 @@ def test_inflating_stops_before_the_disk_is_full(tmp_path, monkeypatch):
 
 def test_inflated_files_share_a_temporary_file_that_goes_with_them(tmp_path, monkeypatch):
     opened, temporary = [], inflating.tempfile.TemporaryFile
-    monkeypatch.setattr(inflating._process, "idle", [])
+    monkeypatch.setattr(inflating, "_idle", defaultdict(weakref.WeakSet))
     monkeypatch.setattr("tempfile.TemporaryFile", lambda **options: opened.append(temporary(**options)) or opened[-1])
     source = Source([pack(tmp_path, "tar.gz", {"a": bytes([number])}, str(number)) for number in range(20)])
     assert [file.read() for file in source.files] == [bytes([number]) for number in range(20)]

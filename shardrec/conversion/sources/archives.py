@@ -4,12 +4,12 @@ import posixpath
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from tarfile import RECORDSIZE
+from itertools import accumulate
 
-from shardrec.conversion.sources.files import Archive, File, cut_short, is_junk
+from shardrec.conversion.sources.files import Archive, File, Member, cut_short, is_junk
 from shardrec.conversion.sources.inflating import plain_start, unzipped
 from shardrec.conversion.sources.tars import BLOCK, is_header, tar_members
-from shardrec.conversion.sources.zips import Zip, zip_members
+from shardrec.conversion.sources.zips import Zip
 from shardrec.errors import InputError
 from shardrec.storage.base import DANGLING
 
@@ -24,19 +24,11 @@ _UNSUPPORTED = {
 }
 _MAX_HOPS = 40  # The longest chain of links, as in Linux.
 _MAX_LINKED = 1_000_000  # How many paths links to folders may add, beyond a few for each member.
-
-# Each entry is a path as stored, with the file that is there or the target of its symbolic link.
-_Entries = Iterable[tuple[str, File | str]]
+_TAR_RECORD = 20 * BLOCK
 
 
-class Members(list[File]):
-    """What unpacking would give. `stored` also has those that a later member of the same path replaces."""
-
-    stored: list[File]
-
-
-def members(file: File, prefix: str | None = None) -> Members | None:
-    """The files of an archive in stored order, or None if it is no archive.
+def members(file: File, prefix: str | None = None) -> list[File] | None:
+    """The files of an archive in stored order, or None if it is no archive. A name may occur more than once.
 
     A name is `prefix` (by default the archive's name and "/") and then `File.inner`, the path in the archive.
     Each call on a tar.gz inflates it, as `unzipped` does.
@@ -46,25 +38,17 @@ def members(file: File, prefix: str | None = None) -> Members | None:
     if kind is None:
         return None
     holder = Zip(file, prefix) if kind == "zip" else Archive(unzipped(file) if kind == "tar.gz" else file, prefix)
-    entries = list(_zip_entries(holder) if kind == "zip" else _tar_entries(holder))
-    tree = _Tree(holder, entries)
-
-    def named(pairs: Iterable[tuple[str, File | str]]) -> list[File]:
-        return [
-            found if found.inner == path else File(prefix + path, found.size, found.stamp, holder, found.place)
-            for path, found in pairs
-            if isinstance(found, File) and not is_junk(path)
-        ]
-
-    result = Members(named(tree.files()))
-    repeats = len(tree.entries) < len(entries)
-    result.stored = named((_inside(path), entry) for path, entry in entries) if repeats else list(result)
-    return result
+    tree = _Tree(file, holder.members() if isinstance(holder, Zip) else tar_members(holder.data))
+    return [
+        File(prefix + path, member.size, member.stamp, holder, member.place)
+        for path, member in tree.files()
+        if not is_junk(path)
+    ]
 
 
 def archive_kind(file: File) -> str | None:
     """One of "zip", "tar" and "tar.gz", or None. An archive that cannot be read is an error."""
-    start = file.read_range(0, RECORDSIZE)
+    start = file.read_range(0, _TAR_RECORD)
     plain = plain_start(start, BLOCK)
     if is_header(start[:BLOCK]):
         return "tar"
@@ -79,95 +63,59 @@ def archive_kind(file: File) -> str | None:
     if not SUFFIXES.search(file.base) or (plain and len(plain) == BLOCK):
         return None
     # Passing over a failed download would lose its samples without a word.
-    if file.size in (2 * BLOCK, RECORDSIZE) and not any(start):
+    if file.size in (2 * BLOCK, _TAR_RECORD) and not any(start):
         return "tar"
     if file.size < BLOCK:
         raise cut_short(file)
     raise InputError("this is named as an archive, but is none.", file=file, hint="Download or copy it again.")
 
 
-def _zip_entries(holder: Archive) -> _Entries:
-    for path, size, place, is_link in zip_members(holder.data):
-        file = File(holder.prefix + path, size, f"{place.crc:08x}", holder, place)
-        yield path, file.read_range(0, 4096).decode(errors="surrogateescape") if is_link else file
-
-
-def _tar_entries(holder: Archive) -> _Entries:
-    seen: dict[str, File | str] = {}
-    for member in tar_members(holder.data):
-        path = member.name
-        if member.isfile():
-            seen[path] = File(holder.prefix + path, member.size, holder.data.stamp, holder, member.offset_data)
-        elif member.issym():
-            seen[path] = member.linkname
-        elif member.linkname in seen:
-            seen[path] = seen[member.linkname]
-        else:  # A hard link's target is counted from the archive's top, and a symbolic link's from its own folder.
-            seen[path] = posixpath.join("../" * _inside(path).count("/"), member.linkname)
-        yield path, seen[path]
-
-
-def _inside(path: str) -> str:
-    """A stored path without whatever would lead out of the archive."""
-    return posixpath.normpath("/" + path).lstrip("/")
-
-
 class _Tree:
-    """What unpacking would give: a later member replaces one of the same path, and links lead somewhere."""
+    """An archive's members by their paths, so that its symbolic links can be followed."""
 
-    def __init__(self, archive: Archive, entries: _Entries) -> None:
-        self.archive = archive
-        self.entries: dict[str, File | str] = {}
-        for stored, entry in entries:
-            path = _inside(stored)
-            if path and not (path in self.entries and stored.startswith("../")):
-                self.entries[path] = entry
-        self.ordered = sorted(self.entries)
-        self.allowance = _MAX_LINKED + 4 * len(self.entries)
+    def __init__(self, archive: File, stored: Iterable[Member]) -> None:
+        self._archive = archive
+        self._stored: list[tuple[str, Member]] = []
+        self._by_path: dict[str, Member] = {}
+        for member in stored:
+            path = posixpath.normpath("/" + member.path).lstrip("/")  # This drops whatever leads out of the archive.
+            if path and not (path in self._by_path and member.path.startswith("../")):
+                self._stored.append((path, member))
+                self._by_path[path] = member
+        self._ordered = sorted(self._by_path)
+        self._allowance = _MAX_LINKED + 4 * len(self._by_path)
 
-    def files(self) -> Iterator[tuple[str, File]]:
-        """Each path with its file. A link whose target is not in the archive gives a file that `dangles`."""
-        for path, entry in self.entries.items():
-            if isinstance(entry, File):
-                yield path, entry
+    def files(self) -> Iterator[tuple[str, Member]]:
+        """Each path with the file that it leads to. That is a dangling one if a link's target is not in the archive."""
+        for path, member in self._stored:
+            if member.link is None:
+                yield path, member
             else:
-                for shown, file in self._follow(path, path, ()):
-                    if shown == path or shown not in self.entries:  # A stored member wins over one reached by a link.
-                        yield shown, file
+                yield from self._follow(path, path, ())
 
-    def _follow(self, shown: str, path: str, above: tuple[str, ...]) -> Iterator[tuple[str, File]]:
+    def _follow(self, shown: str, path: str, above: tuple[str, ...]) -> Iterator[tuple[str, Member]]:
         """The files that `path` leads to, named as if under `shown`. `above` has the links followed so far."""
-        self.allowance -= 1
-        if self.allowance < 0 or len(above) > _MAX_HOPS:
-            raise InputError("its links to folders lead to too many files.", file=self.archive.data)
+        self._allowance -= 1
+        if self._allowance < 0 or len(above) > _MAX_HOPS:
+            raise InputError("its links to folders lead to too many files.", file=self._archive)
         real = self._resolve(path)
-        if real == "":
-            return  # It leads to the archive's top, whose files are all listed anyway.
-        if isinstance(entry := self.entries.get(real or ""), File):
-            yield shown, entry
-            return
-        # The character "0" sorts right after "/".
-        contents = self.ordered[bisect_left(self.ordered, f"{real}/") : bisect_left(self.ordered, f"{real}0")]
-        if real is None or not contents:
-            yield shown, File(self.archive.prefix + shown, *DANGLING, self.archive)
+        # These are the paths inside the folder `real`, since the character "0" sorts right after "/".
+        contents = self._ordered[bisect_left(self._ordered, f"{real}/") : bisect_left(self._ordered, f"{real}0")]
+        if real in self._by_path:
+            yield shown, self._by_path[real]
+        elif not contents and real != ".":  # A link to the archive's top is sound, and adds no files.
+            yield shown, Member(path, *DANGLING, None, None)
         elif not any(link.startswith(f"{real}/") for link in (*above, path)):
             for below in contents:
-                yield from self._follow(shown + below[len(real) :], below, (*above, path))
+                if (alias := shown + below[len(real) :]) not in self._by_path:
+                    yield from self._follow(alias, below, (*above, path))
 
-    def _resolve(self, path: str) -> str | None:
-        """The path without any links in it, or None if they loop or leave the archive."""
-        done: list[str] = []
-        rest, hops = path.split("/")[::-1], 0
-        while rest:
-            part = rest.pop()
-            if part == "..":
-                if not done:
-                    return None
-                done.pop()
-            elif isinstance(target := self.entries.get("/".join([*done, part])), str):
-                if (hops := hops + 1) > _MAX_HOPS or target.startswith("/"):
-                    return None
-                rest += target.split("/")[::-1]
-            elif part not in ("", "."):
-                done.append(part)
-        return "/".join(done)
+    def _resolve(self, path: str) -> str:
+        """The path without any links in it. Links that loop give an empty one."""
+        for _ in range(_MAX_HOPS):
+            starts = accumulate(path.split("/"), "{}/{}".format)
+            link = next((start for start in starts if start in self._by_path), None)
+            if link is None or (target := self._by_path[link].link) is None:
+                return path
+            path = posixpath.normpath(posixpath.join(posixpath.dirname(link), target + path[len(link) :]))
+        return ""

@@ -6,7 +6,7 @@ import re
 import sys
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from shardrec import limits
 from shardrec.errors import InputError, ShardrecError
@@ -92,10 +92,6 @@ class File:
         except MemoryError:
             raise ShardrecError(f"there is not enough memory to read its {self.size:,} bytes.", file=self) from None
 
-    def in_memory(self) -> "File":
-        """The same file, read now so that later reads cost nothing."""
-        return File(self.name, self.size, self.stamp, _Memory(self.holder), self.read())
-
     def read_range(self, offset: int, size: int) -> bytes:
         """These bytes, or fewer where the file ends sooner."""
         if self.dangles:
@@ -166,20 +162,14 @@ class Archive(Holder):
         return self.data.read_range(file.place + offset, size)
 
 
-class _Memory(Holder):
-    """Files of another holder that have been read. The bytes of each are its `place`."""
+class Member(NamedTuple):
+    """What an archive says of one of its files."""
 
-    def __init__(self, origin: Holder) -> None:
-        self.origin, self.prefix, self.read_ahead = origin, origin.prefix, origin.read_ahead
-
-    def path(self, file: File) -> str:
-        return self.origin.path(file)
-
-    def read_range(self, file: File, offset: int, size: int) -> bytes:
-        return file.place[offset : offset + size]
-
-    def read(self, file: File) -> bytes:
-        return file.place
+    path: str
+    size: int
+    stamp: str
+    place: Any
+    link: str | None  # The target, if this is a symbolic link.
 
 
 def cut_short(file: File) -> InputError:
@@ -210,14 +200,12 @@ class _Stream(io.RawIOBase):
         return position
 
     def readinto(self, buffer: Any) -> int:
-        data = self._take(len(buffer))
+        data = self.file.read_range(self.position, len(buffer))
         buffer[: len(data)] = data
+        self.position += len(data)
         return len(data)
 
     def readall(self) -> bytes:
-        return self._take(self.file.size)
-
-    def _take(self, size: int) -> bytes:
-        data = self.file.read_range(self.position, size)
-        self.position += len(data)
-        return data
+        """The rest in one read. The inherited method would make one for every few kilobytes."""
+        start, self.position = self.position, max(self.position, self.file.size)
+        return self.file.read_range(start, self.file.size)

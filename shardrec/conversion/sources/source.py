@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import filterfalse
 
-from shardrec.conversion.sources.archives import SUFFIXES, Members, archive_kind, members
+from shardrec.conversion.sources.archives import SUFFIXES, archive_kind, members
 from shardrec.conversion.sources.files import ANNOTATION_SUFFIXES, IMAGE_SUFFIXES, File, Folder, is_junk
 from shardrec.conversion.sources.locations import Located, StorageOptions, absolute, locate
 from shardrec.conversion.sources.references import Finder
@@ -19,24 +18,20 @@ _MOST_PARALLEL_READS = 8
 
 
 class _Contents:
-    """The files of one folder or archive, listed once however many locations lead to it."""
+    """The files of one folder or archive, listed on first use, and once however many locations lead to it."""
 
     def __init__(self, prefix: str, lister: Callable[[], list[File] | None]) -> None:
         self.prefix, self._lister = prefix, lister
-        self.listed: list[File] | None = None
-        self.lost_links: list[File] = []
-
-    def files(self) -> list[File]:
-        if self.listed is None:
-            self.listed = self._lister() or []
-            self.lost_links = list(filter(_is_lost_link, self.listed))
-            if self.lost_links:
-                self.listed[:] = filterfalse(_is_lost_link, self.listed)
-        return self.listed
+        self.listed: list[File] = []
 
     @cached_property
     def by_name(self) -> dict[str, File]:
-        return {file.name: file for file in self.files()}
+        self.listed = self._lister() or []
+        return {file.name: file for file in self.listed if not _is_lost_link(file)}
+
+    @cached_property
+    def files(self) -> list[File]:
+        return list(self.by_name.values())
 
 
 @dataclass(frozen=True)
@@ -55,12 +50,12 @@ class Root:
     @property
     def files(self) -> list[File]:
         """A folder's files by name, or an archive's in stored order. A given file's folder is listed on first use."""
-        return self._listing.files()
+        return self._listing.files
 
     @property
     def stored(self) -> list[File]:
         """`files`, and also a tar's members that a later one of the same path hides."""
-        return self.files.stored if isinstance(self.files, Members) else self.files
+        return [file for file in self._listing.listed if not _is_lost_link(file)]
 
 
 class Source:
@@ -94,8 +89,9 @@ class Source:
             listing = listings.setdefault(path, _Contents(prefix, lister))
             given = None if archive else each.file(prefix)
             self.roots.append(Root(each.store.path(each.base).replace(os.sep, "/"), given, listing))
-            if given is None:
-                listing.files()
+        # Folders and archives are listed now, so that a broken one is refused whichever files a converter asks for.
+        for root in self.roots:
+            _ = root.given or root.files
         self._listings = {listing.prefix: listing for listing in listings.values()}
         parallel_reads = max(each.store.parallel_reads(_TYPICAL_FILE_BYTES) for each in found)
         self.parallel_reads = min(parallel_reads, _MOST_PARALLEL_READS)  # It is above 1 where reads have to wait.
@@ -110,7 +106,7 @@ class Source:
     @cached_property
     def files(self) -> list[File]:
         """The files of all roots, each once."""
-        return [file for listing in self._listings.values() for file in listing.files()]
+        return [file for listing in self._listings.values() for file in listing.files]
 
     def given(self, *suffixes: str) -> list[File]:
         """The ordinary files that were named as locations; only those with these suffixes, if any are stated."""
@@ -138,12 +134,12 @@ class Source:
         They are not among `files`. A dangling link that is named like an image or an annotation file is, and
         reading it fails.
         """
-        return [link for listing in self._listings.values() for link in listing.lost_links]
+        return [file for listing in self._listings.values() for file in listing.listed if _is_lost_link(file)]
 
     def signature(self) -> str:
         """A hash of the names, sizes and stamps of the files given or listed so far."""
         digest = hashlib.sha256()
-        for files in [self._given.values(), *(listing.listed or () for listing in self._listings.values())]:
+        for files in [self._given.values(), *(listing.listed for listing in self._listings.values())]:
             for file in files:
                 digest.update(f"{file.name}\0{file.size}\0{file.stamp}\0".encode(errors="surrogatepass"))
         return digest.hexdigest()

@@ -6,10 +6,11 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from shardrec.conversion.sources.files import Archive, File, cut_short, damaged
-from shardrec.conversion.sources.inflating import BARE, Inflated, check_growth, inflated, new_token
+from shardrec.conversion.sources.files import Archive, File, Member, cut_short, damaged
+from shardrec.conversion.sources.inflating import BARE, Inflated, check_growth
+from shardrec.conversion.sources.keeping import KeptHolder
 from shardrec.errors import InputError
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -17,49 +18,45 @@ _ENCRYPTED, _UTF8 = 0x1, 0x800
 _START = 64 << 10  # A read this near a member's start inflates it again, and needs no temporary file.
 
 
-class ZipPlace(NamedTuple):
+class _Place(NamedTuple):
     """Where and how a member is stored."""
 
     header: int
     packed_size: int
     crc: int
     method: int
-    encrypted: bool
+    flags: int
 
 
-def zip_members(data: File) -> Iterator[tuple[str, int, ZipPlace, bool]]:
-    """Each file's path, size and place, and whether it is a symbolic link, in stored order."""
-    try:
-        with data.open() as stream, zipfile.ZipFile(stream) as archive:
-            entries = sorted(archive.infolist(), key=lambda entry: entry.header_offset)
-    except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError, OSError) as error:
-        # The list of members comes last, so a cut file does not look like a zip at all.
-        raise (cut_short(data) if "not a zip" in str(error) else damaged(data, error)) from None
-    if entries and entries[0].header_offset > 0:  # That was the list of a zip stored inside this one.
-        raise cut_short(data)
-    if entries and entries[0].header_offset < 0:
-        raise damaged(data, "its start is missing")
-    for entry in entries:
-        path = entry.filename.replace("\\", "/")
-        if not entry.flag_bits & _UTF8:
-            with suppress(UnicodeError):  # macOS writes UTF-8 names without saying so.
-                path = path.encode("cp437").decode()
-        if not path.endswith("/"):
-            encrypted = bool(entry.flag_bits & _ENCRYPTED)
-            place = ZipPlace(entry.header_offset, entry.compress_size, entry.CRC, entry.compress_type, encrypted)
-            yield path, entry.file_size, place, stat.S_ISLNK(entry.external_attr >> 16)
-
-
-class Zip(Archive):
+class Zip(Archive, KeptHolder):
     """Reads members by their position, so that any number of threads can read at once."""
 
-    def __init__(self, data: File, prefix: str, token: str | None = None) -> None:
-        super().__init__(data, prefix)
-        self.token = token or new_token()
-        self.inflated: dict[ZipPlace, Inflated] = {}  # The compressed members that were read by range.
+    def __init__(self, data: File, prefix: str) -> None:
+        Archive.__init__(self, data, prefix)
+        KeptHolder.__init__(self, data, prefix)
+        self._inflated: dict[_Place, Inflated] = {}  # The compressed members that were read by range.
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Zip, (self.data, self.prefix, self.token)
+    def members(self) -> Iterator[Member]:
+        """The files and symbolic links in stored order."""
+        try:
+            with self.data.open() as stream, zipfile.ZipFile(stream) as archive:
+                entries = sorted(archive.infolist(), key=lambda entry: entry.header_offset)
+        except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError, OSError) as error:
+            # The list of members comes last, so a cut file does not look like a zip at all.
+            raise (cut_short(self.data) if "not a zip" in str(error) else damaged(self.data, error)) from None
+        if entries and entries[0].header_offset:  # Its start is missing, or this list is that of a zip inside it.
+            raise cut_short(self.data)
+        for entry in entries:
+            path, link = entry.filename.replace("\\", "/"), None
+            if not entry.flag_bits & _UTF8:
+                with suppress(UnicodeError):  # macOS writes UTF-8 names without saying so.
+                    path = path.encode("cp437").decode()
+            place = _Place(entry.header_offset, entry.compress_size, entry.CRC, entry.compress_type, entry.flag_bits)
+            if stat.S_ISLNK(entry.external_attr >> 16):
+                target = File(self.prefix + path, entry.file_size, "", self, place).read_range(0, 4096)
+                link = target.decode(errors="surrogateescape")
+            if not path.endswith("/"):
+                yield Member(path, entry.file_size, f"{entry.CRC:08x}", place, link)
 
     def read(self, file: File) -> bytes:
         data = self._start(file, file.place.packed_size, file.size + 1)
@@ -73,13 +70,13 @@ class Zip(Archive):
             return self.read(file)
         if place.method == zipfile.ZIP_STORED:
             return self.data.read_range(self._locate(file, 0)[0] + offset, size)
-        if place not in self.inflated:
+        if place not in self._inflated:
             if end <= _START and len(start := self._start(file, min(place.packed_size, end + 4096), end)) == end:
                 return start[offset:]
             bare = Archive(self.data, self.prefix)
             packed = File(file.name, place.packed_size, file.stamp, bare, self._locate(file, 0)[0])
-            self.inflated[place] = inflated(packed, BARE, place.crc, f"{self.token}-{place.header}")
-        return self.inflated[place].read_range(file, offset, size)
+            self._inflated.setdefault(place, Inflated(packed, place.crc))
+        return self._inflated[place].read_range(file, offset, size)
 
     def _start(self, file: File, packed_size: int, limit: int) -> bytes:
         """At most `limit` plain bytes, from the first `packed_size` stored ones."""
@@ -94,7 +91,7 @@ class Zip(Archive):
     def _locate(self, file: File, size: int) -> tuple[int, memoryview]:
         """Where a member's stored bytes start, and the first `size` of them: as a rule in one request."""
         place = file.place
-        if place.encrypted:
+        if place.flags & _ENCRYPTED:
             raise InputError("the file is encrypted.", file=file, hint="Unpack the archive with its password first.")
         if place.method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             cause = f"zip compression method {place.method} is not supported."
