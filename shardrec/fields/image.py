@@ -19,6 +19,9 @@ class Image(Raster):
     channels: int | None = None
     dtype: Any = "uint8"
 
+    has_own_size = True
+    draws_plainly = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.channels is not None:

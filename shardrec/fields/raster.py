@@ -35,6 +35,9 @@ class Raster(Field):
     spatial = True
     height_axis = 0
     holds_ids: ClassVar[bool] = False  # Whether pixels name things, and so must never be blended.
+    has_own_size: ClassVar[bool] = False  # Whether a value may differ in size from its sample's first image.
+    # Whether `draw` only moves pixels, as it does unless it is overridden. Tiny values are then drawn many at once.
+    draws_plainly: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if self.codec not in CODEC_CHOICES:
@@ -104,7 +107,7 @@ class Raster(Field):
         """Whole values of one shape as one array, if their codec can decode them all in one call."""
         first = Cell(*cells[0].item())
         wanted_channels = 1 if len(self.dims) == 2 else self.dims[2] or first.channels
-        if first.encoding not in CODEC_OF or first.channels != wanted_channels:
+        if not self.draws_plainly or first.encoding not in CODEC_OF or first.channels != wanted_channels:
             return None
         pixels = CODEC_OF[first.encoding].decode_many(cells, read, np.dtype(self.dtype))
         return pixels[..., 0] if pixels is not None and len(self.dims) == 2 else pixels

@@ -37,7 +37,7 @@ class Schema(Mapping[str, Field]):
         self._fields = {name: _field(name, field) for name, field in fields.items()}
         rasters = {name: field for name, field in self.items() if isinstance(field, Raster)}
         # The field that gives a sample's size, to which its annotations refer: the first image, or else the first mask.
-        self.size_field = min(rasters, key=lambda name: rasters[name].holds_ids, default=None)
+        self.size_field = min(rasters, key=lambda name: not rasters[name].has_own_size, default=None)
 
     def __getitem__(self, name: str) -> Field:
         if name not in self._fields:

@@ -87,7 +87,7 @@ class Catalog:
 
     def sizes(self, rows: Any) -> np.ndarray:
         """(height, width) of each sample's image or, lacking one, its mask. Zeros if it has neither."""
-        masks = (name for name, field in self.schema.items() if isinstance(field, Raster) and field.holds_ids)
+        masks = (name for name, field in self.schema.items() if isinstance(field, Raster) and not field.has_own_size)
         if self.schema.size_field is None:
             return np.broadcast_to(0, (self.rows, 2))[rows]
         sizes = self.shapes(self.schema.size_field, rows, 2)

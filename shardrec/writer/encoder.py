@@ -62,7 +62,7 @@ class Encoder:
         self._size_field = size_field or schema.size_field
         self._rasters = {name: field for name, field in schema.items() if isinstance(field, Raster)}
         # These fields must have the sample's size. The one that gives it comes first. Other images may have any size.
-        masks = [name for name, field in self._rasters.items() if field.holds_ids and name != self._size_field]
+        masks = [name for name, field in self._rasters.items() if not field.has_own_size and name != self._size_field]
         self._sized = [name for name in self._rasters if name == self._size_field] + masks
         self._per_object = {name: field for name, field in schema.items() if field.per_object}
 
