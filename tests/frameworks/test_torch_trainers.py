@@ -275,6 +275,7 @@ def other_ways(rank, ds, folder):
     with pytest.raises(sr.UsageError, match=r"WORLD_SIZE=2 shows several processes(?s:.*)train_dataloader"):
         len(early)
     rank.join()
+    early[0, 0]  # Workers then inherit the compiled code, instead of each loading it.
 
     for workers in 1, 2:
         data = stock(training(ds, sr.Loader), num_workers=workers)
@@ -322,6 +323,7 @@ def other_ways_alone(rank, ds, folder):
     from accelerate import Accelerator, PartialState
     from lightning.pytorch.callbacks import ModelCheckpoint
 
+    training(ds)[0, 0]
     trainer, model = lightning_parts(rank, callbacks=ModelCheckpoint(folder, "{epoch}", save_top_k=-1))
     trainer.fit(model, stock(training(ds), num_workers=1))
     trainer, model = lightning_parts(rank)

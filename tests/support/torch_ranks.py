@@ -4,6 +4,7 @@ The processes are forked from one that has imported the frameworks, so each job 
 frameworks' global state stays out of the process that runs the tests.
 """
 
+import gc
 import json
 import multiprocessing
 import multiprocessing.connection
@@ -15,7 +16,7 @@ from pathlib import Path
 
 from framework_data import PATIENCE
 
-_PRELOADED = ["pytest", "lightning", "transformers.trainer", "shardrec.torch"]
+_PRELOADED = ["pytest", "numba", "lightning", "transformers.trainer", "shardrec.torch"]
 
 
 class Rank:
@@ -78,6 +79,7 @@ def on_ranks(function, *arguments, world_size=2, killed=False):
 def _run(function, rank, arguments):
     import torch
 
+    gc.freeze()  # Collecting the frameworks' objects would take longer than most jobs.
     torch.set_num_threads(1)
     multiprocessing.set_start_method("fork", force=True)  # A DataLoader's workers would import everything anew.
     if rank.world_size > 1:
