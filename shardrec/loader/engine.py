@@ -1,4 +1,4 @@
-"""What is behind a `Loader`: it joins the plan, the batch maker, this process's rank and its place in the epochs."""
+"""What is behind a `Loader`: it joins the plan, the batch maker, this process's rank and its progress."""
 
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
@@ -8,7 +8,7 @@ from shardrec.errors import UsageError
 from shardrec.loader import ranks
 from shardrec.loader.maker import Batch, BatchMaker, Request
 from shardrec.loader.plan import Plan
-from shardrec.loader.progress import Place, Progress
+from shardrec.loader.progress import Cursor, Progress
 
 
 class IncompleteBatch(Batch):
@@ -50,16 +50,16 @@ class Engine:
         """Whether any batch of any rank may hold filler."""
         return self.plan.has_filler or self.maker.tolerance is not None
 
-    def request(self, place: Place) -> Request:
-        return place.epoch, self.plan.step(place.epoch, place.step, self.rank, place.last_size)
+    def request(self, cursor: Cursor) -> Request:
+        return cursor.epoch, self.plan.step(cursor.epoch, cursor.step, self.rank, cursor.last_size)
 
-    def batch_at(self, place: Place) -> Any:
+    def batch_at(self, cursor: Cursor) -> Any:
         """One batch, made on this thread."""
-        return self.map_batch(self._marked(self.maker.make(*self.request(place))))
+        return self.map_batch(self._marked(self.maker.make(*self.request(cursor))))
 
-    def batches_at(self, places: Iterable[Place]) -> Generator[Any, None, None]:
+    def batches_at(self, cursors: Iterable[Cursor]) -> Generator[Any, None, None]:
         """The batches in order, made ahead on threads."""
-        with closing(self.stream(map(self.request, places))) as batches:
+        with closing(self.stream(map(self.request, cursors))) as batches:
             yield from map(self.map_batch, batches)
 
     def stream(self, requests: Iterable[Request]) -> Generator[Batch, None, None]:

@@ -14,7 +14,7 @@ from shardrec.loader.damage import Tolerance
 from shardrec.loader.engine import Engine
 from shardrec.loader.maker import BatchMaker
 from shardrec.loader.plan import Plan
-from shardrec.loader.progress import Place
+from shardrec.loader.progress import Cursor
 from shardrec.loader.samplers import USE_THE_LOADER, PositionSampler, SamplerMethod, StepSampler
 from shardrec.loader.spec import Padding
 from shardrec.loader.steps import Steps
@@ -82,9 +82,11 @@ class Loader:
     def __getitem__(self, where: tuple[int, int]) -> Any:
         """The batch of (epoch, step), made on this thread."""
         if not isinstance(where, tuple):
-            hint = f"Iterate over it, or index loader.steps().\n{USE_THE_LOADER}"
+            hint = (
+                f"Iterate over it, or give a DataLoader batch_size=None and sampler=loader.sampler().\n{USE_THE_LOADER}"
+            )
             raise UsageError("a loader is not a dataset: it is indexed by (epoch, step).", hint=hint)
-        return engine_of(self).batch_at(Place(*where))
+        return engine_of(self).batch_at(Cursor(*where))
 
     def load(self, epoch: int, step: int, rank: int | None = None, threads: int = 1) -> Any:
         """Any one batch, of this rank or another."""

@@ -1,4 +1,4 @@
-"""A loader's place in its epochs."""
+"""How far a loader has come through its epochs."""
 
 from collections.abc import Generator, Iterable, Iterator
 from typing import NamedTuple, TypeVar
@@ -8,8 +8,8 @@ from shardrec.errors import whole
 T = TypeVar("T")
 
 
-class Place(NamedTuple):
-    """One step of one epoch."""
+class Cursor(NamedTuple):
+    """Points at one step of one epoch, or with `step` equal to the number of steps, at the epoch's end."""
 
     epoch: int
     step: int = 0
@@ -25,23 +25,24 @@ class Progress:
 
     def __init__(self) -> None:
         self.steps = 0  # In each epoch.
-        self.reached = self._next = Place(0)
+        self.reached = self._next = Cursor(0)
         self._epoch_is_set = False
 
     @property
-    def next(self) -> Place:
+    def next(self) -> Cursor:
+        """Where the next pass starts. If a set epoch is at its end, that pass is empty."""
         finished = 0 < self._next.step == self.steps
-        return Place(self._next.epoch + 1) if finished and not self._epoch_is_set else self._next
+        return Cursor(self._next.epoch + 1) if finished and not self._epoch_is_set else self._next
 
-    def rest(self, start: Place) -> Iterator[Place]:
-        """The places from `start` to the end of its epoch."""
-        return (Place(start.epoch, step, start.last_size) for step in range(start.step, self.steps))
+    def rest(self, start: Cursor) -> Iterator[Cursor]:
+        """The cursors from `start` to the end of its epoch."""
+        return (Cursor(start.epoch, step, start.last_size) for step in range(start.step, self.steps))
 
-    def count(self, start: Place, batches: Iterable[T]) -> Generator[T, None, None]:
+    def count(self, start: Cursor, batches: Iterable[T]) -> Generator[T, None, None]:
         """Yield the batches of a pass that begins at `start`, and record each as delivered."""
         origin, before = self._next, self.reached
-        places = (Place(start.epoch, step + 1, start.last_size) for step in range(start.step, self.steps))
-        deliveries = zip(batches, places)
+        cursors = (Cursor(start.epoch, step + 1, start.last_size) for step in range(start.step, self.steps))
+        deliveries = zip(batches, cursors)
         if first := next(deliveries, None):
             self.reached = after_first = first[1]
             try:
@@ -53,14 +54,14 @@ class Progress:
             del first
         # If `set_epoch` or `move_to` was called meanwhile, it has decided on the next pass.
         if self._next is origin:
-            self._next = Place(start.epoch if self._epoch_is_set else start.epoch + 1)
+            self._next = Cursor(start.epoch if self._epoch_is_set else start.epoch + 1)
         for batch, self.reached in deliveries:
             yield batch
 
     def set_epoch(self, epoch: int) -> None:
-        """Stay in this epoch. A place in the middle of it, from `move_to`, still holds for the next pass."""
+        """Stay in this epoch. A cursor in the middle of it, from `move_to`, still holds for the next pass."""
         epoch, self._epoch_is_set = whole("epoch", epoch, 0), True
-        self.move_to(self._next if epoch == self._next.epoch else Place(epoch))
+        self.move_to(self._next if epoch == self._next.epoch else Cursor(epoch))
 
-    def move_to(self, place: Place) -> None:
-        self.reached = self._next = place
+    def move_to(self, cursor: Cursor) -> None:
+        self.reached = self._next = cursor

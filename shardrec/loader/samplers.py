@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from shardrec.errors import UsageError
 from shardrec.loader.engine import Engine
-from shardrec.loader.progress import Place
+from shardrec.loader.progress import Cursor
 
 USE_THE_LOADER = (
     "Give Lightning or accelerator.prepare() a shardrec.torch.loader(ds, ...) itself, without a DataLoader. For the "
@@ -23,7 +23,7 @@ USE_THE_LOADER = (
 
 
 class PlanSampler:
-    """Yields `describe(place)` for each step of an epoch."""
+    """Yields `describe(cursor)` for each step of an epoch."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -44,15 +44,15 @@ class PlanSampler:
     def set_epoch(self, epoch: int) -> None:
         self._engine.progress.set_epoch(epoch)
 
-    def describe(self, place: Place) -> Any:
+    def describe(self, cursor: Cursor) -> Any:
         raise NotImplementedError
 
 
 class StepSampler(PlanSampler):
     """(epoch, step) pairs, which index the loader."""
 
-    def describe(self, place: Place) -> tuple[int | None, ...]:
-        return place[:2] if place.last_size in (None, self._engine.plan.last_size) else place
+    def describe(self, cursor: Cursor) -> tuple[int | None, ...]:
+        return cursor[:2] if cursor.last_size in (None, self._engine.plan.last_size) else cursor
 
     @property
     def sampler(self) -> NoReturn:
@@ -68,10 +68,10 @@ class PositionSampler(PlanSampler):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         if len(plan := engine.plan):
-            self._positions(Place(0, len(plan) - 1), plan.world_size - 1)  # Only this batch can be empty.
+            self._positions(Cursor(0, len(plan) - 1), plan.world_size - 1)  # Only this batch can be empty.
 
-    def describe(self, place: Place) -> list[int]:
-        return self._positions(place, self._engine.rank)
+    def describe(self, cursor: Cursor) -> list[int]:
+        return self._positions(cursor, self._engine.rank)
 
     @property
     def sampler(self) -> PlanSampler:
@@ -83,8 +83,8 @@ class PositionSampler(PlanSampler):
         """Accelerate and Lightning read this as they shard a batch sampler."""
         _refuse_wrapping()
 
-    def _positions(self, place: Place, rank: int) -> list[int]:
-        step = self._engine.plan.step(place.epoch, place.step, rank, place.last_size)
+    def _positions(self, cursor: Cursor, rank: int) -> list[int]:
+        step = self._engine.plan.step(cursor.epoch, cursor.step, rank, cursor.last_size)
         if not step.valid.any():
             raise UsageError("a rank would get an empty batch.", hint="Use tail='drop', or sampler().")
         return step.indices[step.valid].tolist()
@@ -117,7 +117,7 @@ class _Draws(Iterator[Any]):
         progress = self._progress
         if not self._drawn:
             self._start = progress.next
-            self._places, self._deliveries = progress.rest(self._start), progress.count(self._start, repeat(None))
+            self._cursors, self._deliveries = progress.rest(self._start), progress.count(self._start, repeat(None))
         elif self._drawn == self._ahead and progress.next != self._start:
             raise UsageError("the epoch was set after a DataLoader had begun to read another.", hint=USE_THE_LOADER)
         self._drawn += 1
@@ -127,7 +127,7 @@ class _Draws(Iterator[Any]):
         if self._ahead and self._start.step + max(self._drawn - self._ahead, 0) == progress.steps:
             next(self._deliveries, None)
             self._ahead = 0
-        return self._sampler.describe(next(self._places))
+        return self._sampler.describe(next(self._cursors))
 
 
 def _drawn_ahead(caller: FrameType | None) -> int:

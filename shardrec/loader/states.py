@@ -1,11 +1,11 @@
-"""A loader's state as plain JSON: its place, and the inputs of its plan, which must match when it is loaded."""
+"""A loader's state as plain JSON: its cursor, and the inputs of its plan, which must match when it is loaded."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from shardrec.errors import UsageError, whole
 from shardrec.loader.engine import Engine
-from shardrec.loader.progress import Place
+from shardrec.loader.progress import Cursor
 
 
 def inputs(engine: Engine) -> dict[str, Any]:
@@ -22,7 +22,7 @@ def save(engine: Engine) -> dict[str, Any]:
 
 
 def load(engine: Engine, state: Mapping[str, Any]) -> None:
-    """Move to the place that a state names. A state of version 0.1.0 has no "grouping" and no "last_size"."""
+    """Move to the cursor that a state names. A state of version 0.1.0 has no "grouping" and no "last_size"."""
     if not isinstance(state, Mapping) or not {"epoch", "step"} <= state.keys():
         raise UsageError("this is not a loader's state.", hint="Give what loader.state_dict() returned.")
     own, plan = inputs(engine), engine.plan
@@ -39,4 +39,4 @@ def load(engine: Engine, state: Mapping[str, Any]) -> None:
     # Another number of ranks may have shared the last two steps differently. That matters only between the two.
     if step == len(plan) - 1:
         last_size = whole("last_size", state.get("last_size", plan.left_over), plan.left_over)
-    engine.progress.move_to(Place(epoch, step, last_size))
+    engine.progress.move_to(Cursor(epoch, step, last_size))

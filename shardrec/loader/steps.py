@@ -5,7 +5,7 @@ from typing import Any
 
 from shardrec.errors import NotFoundError
 from shardrec.loader.engine import Engine
-from shardrec.loader.progress import Place
+from shardrec.loader.progress import Cursor
 
 
 class Steps(Sequence[Any]):
@@ -27,14 +27,14 @@ class Steps(Sequence[Any]):
             number = self._numbers[where]
         except IndexError:
             raise NotFoundError(f"there is no step {where} among {len(self)}.") from None
-        return self._engine.batch_at(self._place(number))
+        return self._engine.batch_at(self._cursor(number))
 
     def __iter__(self) -> Iterator[Any]:
-        return self._engine.batches_at(map(self._place, self._numbers))
+        return self._engine.batches_at(map(self._cursor, self._numbers))
 
     def __repr__(self) -> str:
         """It is the same in every run, since Grain compares it when it restores a checkpoint."""
         return f"<shardrec steps {self._numbers} of {self._description}>"
 
-    def _place(self, number: int) -> Place:
-        return Place(*divmod(number, len(self._engine.plan)))
+    def _cursor(self, number: int) -> Cursor:
+        return Cursor(*divmod(number, len(self._engine.plan)))

@@ -11,7 +11,7 @@ from shardrec.errors import UsageError
 from shardrec.loader.engine import Engine
 from shardrec.loader.maker import Request
 from shardrec.loader.plan import Plan, Step
-from shardrec.loader.progress import Place
+from shardrec.loader.progress import Cursor
 from shardrec.loader.samplers import PositionSampler, SamplerMethod
 
 
@@ -39,10 +39,10 @@ def one_pass(engine: Engine) -> Generator[Any, None, None]:
         start = start._replace(last_size=start.last_size or plan.left_over)
     last_size, last_step = start.last_size or plan.last_size, len(plan) - 1
 
-    def request(place: Place) -> Request:
-        if filling and place.step == last_step:
-            return place.epoch, _filled_last_step(plan, place, rank)
-        return engine.request(place)
+    def request(cursor: Cursor) -> Request:
+        if filling and cursor.step == last_step:
+            return cursor.epoch, _filled_last_step(plan, cursor, rank)
+        return engine.request(cursor)
 
     status = accelerate.data_loader.DataLoaderStateMixin()
     status.gradient_state = accelerate.state.GradientState()
@@ -60,13 +60,13 @@ def one_pass(engine: Engine) -> Generator[Any, None, None]:
         status.end()
 
 
-def _filled_last_step(plan: Plan, place: Place, rank: int) -> Step:
+def _filled_last_step(plan: Plan, cursor: Cursor, rank: int) -> Step:
     """A full batch for each rank in turn, until the samples run out.
 
     With a short tail the further rows repeat samples, as in Accelerate's own loaders, since a model that computes
     its loss would fail on filler's label.
     """
-    shares = [plan.step(place.epoch, place.step, other, place.last_size) for other in range(plan.world_size)]
+    shares = [plan.step(cursor.epoch, cursor.step, other, cursor.last_size) for other in range(plan.world_size)]
     indices, valid, positions = map(np.concatenate, zip(*shares))
     real = np.flatnonzero(valid)
     own = real[rank * plan.batch_size : (rank + 1) * plan.batch_size]
@@ -95,9 +95,9 @@ class Skipping(SamplerMethod):
         start, self._batches = progress.next, None
         try:
             for step in range(progress.steps):
-                self._place = start if step == start.step else Place(start.epoch, step)
+                self._cursor = start if step == start.step else Cursor(start.epoch, step)
                 yield []
-            self._place = Place(start.epoch, progress.steps)
+            self._cursor = Cursor(start.epoch, progress.steps)
             next(self._started(), None)  # Asking for a batch past the last ends the loader's pass.
         finally:
             self._batches = None
@@ -107,6 +107,6 @@ class Skipping(SamplerMethod):
 
     def _started(self) -> Iterator[Any]:
         if self._batches is None:
-            self._engine.progress.move_to(self._place)
+            self._engine.progress.move_to(self._cursor)
             self._batches = one_pass(self._engine)
         return self._batches

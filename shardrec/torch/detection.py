@@ -55,6 +55,8 @@ def _objects(batch: Mapping[str, Any], i: int, height: int, width: int) -> dict[
     rows["boxes"] = rows["boxes"].float()
     rows["labels"] = rows.get("labels", torch.zeros_like(keep)).long() + 1
     if "masks" in rows:
+        if batch["valid"][i]:  # Masks that were left at full size differ in size from the image.
+            height, width = map(int, batch["masks_shape"][i][1:])
         rows["masks"] = rows["masks"][:, :height, :width]
     return {name: values[keep] for name, values in rows.items()}
 

@@ -102,6 +102,11 @@ def test_detection_targets_tell_no_objects_from_not_annotated(tmp_path):
     assert unknown == {"image_id": "a"}
 
 
+def test_detection_targets_keep_ground_truth_at_full_size(mixed):
+    _, targets = sr.torch.detection_targets(sr.torch.loader(mixed, 4, transform=AUGMENT, full_size=["boxes"])[0, 0])
+    assert_same(targets[1]["masks"], every_type(1)["masks"])
+
+
 @pytest.fixture(scope="module")
 def crowded(tmp_path_factory):
     """Each image has one person and one crowd."""

@@ -192,7 +192,7 @@ def hugging_face_trainer(rank, ds, folder, last_step=None, **options):
     train, val = training(ds, map_batch=arguments), sr.torch.loader(ds, 4, map_batch=arguments)
     trainer = transformers.Trainer(Model(), args, train_dataset=train, eval_dataset=val, compute_metrics=score)
     trainer.get_train_dataloader = lambda: train
-    trainer.get_eval_dataloader = lambda eval_dataset=None: val
+    trainer.get_eval_dataloader = lambda loader=None: loader or val
     return trainer
 
 
