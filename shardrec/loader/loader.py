@@ -68,7 +68,7 @@ class Loader:
         self._show_rank()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if "_engine" in vars(self) and name in self.__dataclass_fields__:
+        if "_engine" in vars(self) and name in Loader.__dataclass_fields__:
             raise UsageError(f"{name} is fixed once a loader is built.", hint="Build another.")
         super().__setattr__(name, value)
 

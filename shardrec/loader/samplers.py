@@ -100,7 +100,8 @@ class SamplerMethod:
         self._kind, self._engine = kind, engine
 
     def __call__(self) -> PlanSampler:
-        return (_with_torch_bases(self._kind) if "torch" in sys.modules else self._kind)(self._engine)
+        kind: type = self._kind
+        return (_with_torch_bases(kind) if "torch" in sys.modules else kind)(self._engine)
 
     def set_epoch(self, epoch: int) -> None:
         self._engine.progress.set_epoch(epoch)
@@ -146,7 +147,7 @@ def _drawn_ahead(caller: FrameType | None) -> int:
 
 
 @functools.cache
-def _with_torch_bases(kind: type[PlanSampler]) -> type[PlanSampler]:
+def _with_torch_bases(kind: type) -> type:
     """Lightning leaves a `DistributedSampler` as it is, and Accelerate looks only into a `BatchSampler`."""
     data = sys.modules["torch"].utils.data
     return type(kind.__name__, (kind, data.DistributedSampler, data.BatchSampler), {})

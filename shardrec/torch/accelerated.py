@@ -44,7 +44,7 @@ def one_pass(engine: Engine) -> Generator[Any, None, None]:
             return cursor.epoch, _filled_last_step(plan, cursor, rank)
         return engine.request(cursor)
 
-    status = accelerate.data_loader.DataLoaderStateMixin()
+    status, debug = accelerate.data_loader.DataLoaderStateMixin(), processes.debug
     status.gradient_state = accelerate.state.GradientState()
     status.begin()
     status.remainder = last_size if evaluating else 0
@@ -54,10 +54,24 @@ def one_pass(engine: Engine) -> Generator[Any, None, None]:
                 status.end_of_dataloader = step == last_step
                 if filling and step == last_step:
                     batch["valid"][max(last_size - rank * plan.batch_size, 0) :] = False
+                # Only in debug mode does Accelerate refuse to gather tensors that differ in size, and not garble them.
+                processes.debug = debug or (not filling and _is_uneven(plan, start._replace(step=step)))
                 batch.update(accelerate.utils.send_to_device(dict(batch), processes.device))
                 yield engine.map_batch(batch)
     finally:
+        processes.debug = debug
         status.end()
+
+
+def _is_uneven(plan: Plan, cursor: Cursor) -> bool:
+    """Whether the ranks' batches differ in size at this step."""
+    if not plan.is_packed and cursor.step < len(plan) - 2:
+        return False
+    return len({len(share.indices) for share in _shares(plan, cursor)}) > 1
+
+
+def _shares(plan: Plan, cursor: Cursor) -> list[Step]:
+    return [plan.step(cursor.epoch, cursor.step, rank, cursor.last_size) for rank in range(plan.world_size)]
 
 
 def _filled_last_step(plan: Plan, cursor: Cursor, rank: int) -> Step:
@@ -66,8 +80,7 @@ def _filled_last_step(plan: Plan, cursor: Cursor, rank: int) -> Step:
     With a short tail the further rows repeat samples, as in Accelerate's own loaders, since a model that computes
     its loss would fail on filler's label.
     """
-    shares = [plan.step(cursor.epoch, cursor.step, other, cursor.last_size) for other in range(plan.world_size)]
-    indices, valid, positions = map(np.concatenate, zip(*shares))
+    indices, valid, positions = map(np.concatenate, zip(*_shares(plan, cursor)))
     real = np.flatnonzero(valid)
     own = real[rank * plan.batch_size : (rank + 1) * plan.batch_size]
     rows = np.resize(own if len(own) else real[-1:], plan.batch_size)

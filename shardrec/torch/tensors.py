@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
@@ -14,11 +14,20 @@ from shardrec.torch import accelerated
 torch = require("torch", "torch", "shardrec.torch")
 
 
+class _Absent:
+    """Hides an inherited class attribute."""
+
+    def __get__(self, instance: object, owner: type) -> NoReturn:
+        raise AttributeError
+
+
 class TorchLoader(Loader):
     """A `Loader` whose arrays are tensors on the same memory. Trainers take it in place of a DataLoader."""
 
     prefetch_factor = None  # With `batch_sampler` and `collate_fn`, this is for `accelerate.skip_first_batches`.
 
+    # Lightning takes apart every dataclass that it hands to spawned processes.
+    __dataclass_fields__: ClassVar[Any] = _Absent()
     _rank_can_wait = True  # Lightning starts the process group only inside `fit`.
     _pin_memory = False
     _gpu: int | None = None

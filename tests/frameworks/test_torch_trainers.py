@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import pickle
 import re
 import runpy
 import sys
@@ -269,7 +270,8 @@ def stock(loader, **options):
 def other_ways(rank, ds, folder):
     import lightning
     import transformers
-    from accelerate import Accelerator
+    from accelerate import Accelerator, PartialState
+    from accelerate.utils import DistributedOperationException
 
     early = training(ds)
     with pytest.raises(sr.UsageError, match=r"WORLD_SIZE=2 shows several processes(?s:.*)train_dataloader"):
@@ -302,6 +304,9 @@ def other_ways(rank, ds, folder):
             accelerator.prepare(data)
     with pytest.raises(sr.UsageError, match="max_pixels"):
         list(sr.torch.loader(ds, 4, max_pixels=200))
+    with pytest.raises(DistributedOperationException, match="shape mismatches"):
+        [accelerator.gather_for_metrics(batch["label"]) for batch in training(ds)]
+    assert not PartialState().debug
     for epoch, skipped in enumerate([0, 3, 4]):
         early.set_epoch(epoch)
         for batch in itertools.chain(itertools.islice(early, skipped), accelerator.skip_first_batches(early, skipped)):
@@ -322,8 +327,12 @@ def test_other_natural_ways_are_right_or_refused(ds, tmp_path):
 def other_ways_alone(rank, ds, folder):
     from accelerate import Accelerator, PartialState
     from lightning.pytorch.callbacks import ModelCheckpoint
+    from lightning_utilities import apply_to_collection
 
-    training(ds)[0, 0]
+    # This is how strategy="ddp_spawn" hands over the arguments of `fit`.
+    (spawned,) = apply_to_collection(pickle.loads(pickle.dumps([training(ds)])), torch.nn.Module, print)
+    assert trace(spawned[0, 0]) == expected_steps(ds, 0, world_size=1)[0]
+
     trainer, model = lightning_parts(rank, callbacks=ModelCheckpoint(folder, "{epoch}", save_top_k=-1))
     trainer.fit(model, stock(training(ds), num_workers=1))
     trainer, model = lightning_parts(rank)
