@@ -44,7 +44,8 @@ def one_pass(engine: Engine) -> Generator[Any, None, None]:
             return cursor.epoch, _filled_last_step(plan, cursor, rank)
         return engine.request(cursor)
 
-    status, debug = accelerate.data_loader.DataLoaderStateMixin(), processes.debug
+    debug = accelerate.utils.parse_flag_from_env("ACCELERATE_DEBUG_MODE")
+    status = accelerate.data_loader.DataLoaderStateMixin()
     status.gradient_state = accelerate.state.GradientState()
     status.begin()
     status.remainder = last_size if evaluating else 0

@@ -271,7 +271,7 @@ def other_ways(rank, ds, folder):
     import lightning
     import transformers
     from accelerate import Accelerator, PartialState
-    from accelerate.utils import DistributedOperationException
+    from accelerate.utils.operations import DistributedOperationException
 
     early = training(ds)
     with pytest.raises(sr.UsageError, match=r"WORLD_SIZE=2 shows several processes(?s:.*)train_dataloader"):
