@@ -15,7 +15,7 @@ from shardrec import Image, InputError, Mask
 from shardrec.conversion import File, Item, LayoutError, Listing, Picture, Source, Split, option
 
 from .common.masks import remapped
-from .common.splits import split_folder
+from .common.splits import joined_train, split_folder
 
 # The classes that are trained and evaluated, in the order of their train ids: label id, name, colour.
 _CLASSES = [
@@ -67,7 +67,7 @@ def describe(source: Source, options: Options) -> Listing:
             # A folder often lies beside the zip that it came from, so a copy of the same size is passed over.
             if twin.size != file.size:
                 raise InputError(f"{twin} is another file for the same frame.", file=file, hint="Give only one.")
-    listing = Listing({})
+    listing = Listing({}, joined_train({name: frames["leftImg8bit"].values() for name, frames in found.items()}))
     for name, frames in found.items():
         if frames["leftImg8bit"]:
             listing.splits[name] = _split(name, frames, options.labels)

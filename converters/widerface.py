@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from shardrec import Array, Boxes, Image, InputError, Labels
-from shardrec.conversion import File, Item, Listing, Sizes, Source, Split, located
+from shardrec.conversion import IMAGE_SUFFIXES, File, Item, Listing, Sizes, Source, Split, located
 
-from .common.images import SUFFIXES
-from .common.items import blaming
+from .common.images import images_of
+from .common.lists import lists_by_split
 from .common.naming import keys_of_paths
+from .common.reporting import blaming
 from .common.text import filled_lines, number
 
 _LIST = re.compile(r"wider_face_(?P<split>.+)_(?:bbx_gt|filelist)\.txt")
@@ -43,7 +44,7 @@ def describe(source: Source, options: Options) -> Listing:
             listing.messages.append(f"WIDER_{name} has no list, so it was not converted.")
     for name, file in lists.items():
         split = _split(source, name, file)
-        if any(item.values for item in split.items):
+        if images_of(split):
             listing.splits[name] = split
         else:
             listing.messages.append(f"None of the images in {file.base} is here, so {name} was not converted.")
@@ -54,16 +55,12 @@ def describe(source: Source, options: Options) -> Listing:
 
 
 def _lists(source: Source) -> dict[str, File]:
-    given = source.given(".txt")
-    lists: dict[str, File] = {}
-    for file in given or [file for file in source.files if _LIST.fullmatch(file.base)]:
-        name = match["split"] if (match := _LIST.fullmatch(file.base)) else "train"
-        if (twin := lists.setdefault(name, file)) is not file and twin.text() != file.text():
-            raise InputError(f"{twin} is another list for {name}.", file=file, hint="Give one of them as a SOURCE.")
-    if not lists:
+    files = source.given(".txt") or [file for file in source.files if _LIST.fullmatch(file.base)]
+    if not files:
         hint = "Give wider_face_split, as a folder or a zip, as another SOURCE."
         raise InputError("there is no wider_face_*_bbx_gt.txt here.", file=source.label, hint=hint)
-    return dict(sorted(lists.items()))
+    matches = {file: _LIST.fullmatch(file.base) for file in sorted(files, key=lambda file: file.base)}
+    return lists_by_split((match["split"] if match else "train", file) for file, match in matches.items())
 
 
 def _split(source: Source, name: str, file: File) -> Split:
@@ -90,7 +87,7 @@ def _entries(file: File) -> list[_Lines]:
     """
     entries: list[_Lines] = []
     for line, text in filled_lines(file):
-        if text[text.rfind(".") :].lower() in SUFFIXES:
+        if text[text.rfind(".") :].lower() in IMAGE_SUFFIXES:
             entries.append([(line, text)])
         elif entries:
             entries[-1].append((line, text))

@@ -5,29 +5,28 @@ instances, keypoints, captions, panoptic and stuff files are joined into one dat
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from shardrec import Array, Field, InputError, Json, Text
+from shardrec import Array, Field, Json, Text
 from shardrec.conversion import Listing, Sizes, Source, Split, located
 
-from ..common.images import image_field
-from ..common.items import blaming
+from ..common.images import image_field, images_of
 from ..common.keypoints import KeypointOptions, flip_message
+from ..common.reporting import blaming
+from ..common.splits import joined_train, overlap, split_of_list
 from .categories import Categories
 from .document import Document, Id, is_coco, unpack
 from .layout import CocoSplit, find_splits
 from .objects import ImageAnnotations, ObjectFields
-from .panoptic import panoptic_fields, panoptic_masks
+from .panoptic import panoptic_fields, panoptic_masks, panoptic_png, panoptic_pngs
 
 # For each kind of object: the roles of the files that hold it, and the prefix of its fields if it is not the first.
 _KINDS = [(("instances", "keypoints"), ""), (("panoptic",), "segment_"), (("stuff",), "stuff_")]
 
 
-@dataclass(frozen=True)
-class Options(KeypointOptions):
-    pass
+Options = KeypointOptions
 
 
 def recognises(source: Source) -> bool:
@@ -39,25 +38,31 @@ def describe(source: Source, options: Options) -> Listing:
     listing = Listing({})
     found = find_splits(source, listing.messages)
     items = [item for each in found.values() for item in each.items.values()]
-    image = image_field([item.values["image"] for item in items if "image" in item.values])
-    listing.splits = {name: Split({"image": image}, list(each.items.values())) for name, each in found.items()}
+    listing.splits = {name: Split({}, list(each.items.values())) for name, each in found.items()}
+    images = {name: images_of(split) for name, split in listing.splits.items()}
+    listing.messages += overlap([images[name] for name in found if found[name].documents.keys() != {"image_info"}])
+    if "train" in found and not any(split_of_list(each.file) for each in found["train"].documents.values()):
+        listing.messages += joined_train(images)
 
     kinds = [(roles, prefix) for roles, prefix in _KINDS if any(each.holding(roles) for each in found.values())]
     for number, (roles, prefix) in enumerate(kinds):
-        _add_objects(listing, found, roles, prefix if number else "", options)
+        _add_objects(source, listing, found, roles, prefix if number else "", options)
 
     ids = [item.values["image_id"] for item in items]
     numbered = all(type(id) is int and abs(id) < 2**63 for id in ids)
     for item, id in zip(items, ids):
         item.values["image_id"] = id if numbered else str(id)
+    image = image_field(images_of(*listing.splits.values()))
     about_image = {"image_id": Array("int64") if numbered else Text(), "file_name": Text(), "image_info": Json()}
     for name, each in found.items():
         split = listing.splits[name]
         if captions := each.documents.get("captions"):
-            _add_captions(split, each, captions)
+            for id in _extend(split, each, [captions], {"captions": Json()}):
+                texts = [entry.get("caption") for entry in unpack(captions.annotations.get(id, []))]
+                each.items[id].values["captions"] = texts
             if "boxes" not in split.schema:
                 listing.messages.append(f"{captions.file.base} holds captions, not objects: {name} has no boxes.")
-        split.schema = {**split.schema, **about_image}
+        split.schema = {"image": image, **split.schema, **about_image}
         split.items += each.orphans()
         split.metadata = {"coco": {role: document.about for role, document in each.documents.items()}}
 
@@ -76,7 +81,7 @@ def _extend(split: Split, found: CocoSplit, documents: Sequence[Document], field
 
 
 def _add_objects(
-    listing: Listing, splits: dict[str, CocoSplit], roles: Sequence[str], prefix: str, options: Options
+    source: Source, listing: Listing, splits: dict[str, CocoSplit], roles: Sequence[str], prefix: str, options: Options
 ) -> None:
     """Give every split the fields and the values of one kind of object."""
     everywhere = [document for found in splits.values() for document in found.holding(roles)]
@@ -91,6 +96,7 @@ def _add_objects(
         if not (documents := found.holding(roles)):
             continue
         split, main = listing.splits[name], documents[0]
+        pngs = panoptic_pngs(source, main.file) if panoptic else {}
         split.oddities += main.oddities
         if "masks" in objects.fields:
             total = sum(map(len, main.annotations.values()))
@@ -106,7 +112,7 @@ def _add_objects(
                 item.values |= objects.values([])
             if panoptic:
                 with blaming(item), located(file=main.file):
-                    png = found.panoptic_png(_png_name(by_file[0]))
+                    png = panoptic_png(pngs, by_file[0])
                     item.load, item.size = partial(panoptic_masks, png, by_file[0], masks["mask"]), png.size
 
 
@@ -118,14 +124,3 @@ def _annotate(
 ) -> dict[str, Any]:
     """The values of one kind of object, together with those of the kinds that were added earlier."""
     return {**(earlier(sizes) if earlier else {}), **objects.values(by_file)}
-
-
-def _png_name(annotations: ImageAnnotations) -> str:
-    if len(annotations.packed) != 1:
-        raise InputError(f"the image has {len(annotations.packed)} panoptic annotations, not one.")
-    return str(unpack(annotations.packed)[0].get("file_name"))
-
-
-def _add_captions(split: Split, found: CocoSplit, document: Document) -> None:
-    for id in _extend(split, found, [document], {"captions": Json()}):
-        found.items[id].values["captions"] = [each.get("caption") for each in unpack(document.annotations.get(id, []))]

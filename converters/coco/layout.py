@@ -5,17 +5,17 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from shardrec import InputError
-from shardrec.conversion import File, Item, Source, members
+from shardrec.conversion import File, Item, Source
 
 from ..common.images import is_image
-from ..common.items import blaming
 from ..common.naming import keys_of_paths, path_parts
-from ..common.splits import overlap, split_folder, split_in
-from .document import Document, Id, is_coco, read_document, refuse_labelme, unpack
+from ..common.reporting import blaming
+from ..common.splits import split_folder, split_in
+from .document import Document, Id, is_coco, read_document, refuse_labelme
+from .panoptic import panoptic_pngs
 
 _OFFICIAL_NAME = re.compile(
     r"(?P<kind>instances|person_keypoints|captions|panoptic|(?:stuff_|lvis_v[\d.]+_)?image_info|stuff|lvis_v[\d.]+)"
@@ -28,7 +28,6 @@ _IN_OWN_FIELDS = "id", "file_name", "height", "width"
 
 @dataclass
 class CocoSplit:
-    source: Source
     documents: dict[str, Document]  # By role, in the order of `_ROLES`.
     items: dict[Id, Item]  # By image id.
 
@@ -45,26 +44,6 @@ class CocoSplit:
             if id not in document.images
         ]
 
-    def panoptic_png(self, name: str) -> File:
-        """A panoptic mask. It lies in a folder that is named like its JSON or, as downloaded, in such a zip."""
-        json = self.documents["panoptic"].file
-        if png := self.source.find(f"{json.stem}/{name}", json.folder) or self._zipped_pngs.get(name):
-            return png
-        raise InputError(f"the panoptic mask {name} is missing.")
-
-    def has_panoptic_pngs(self) -> bool:
-        for packed in self.documents["panoptic"].annotations.values():
-            with suppress(InputError):
-                return bool(self.panoptic_png(str(unpack(packed)[0].get("file_name"))))
-        return False
-
-    @cached_property
-    def _zipped_pngs(self) -> dict[str, File]:
-        json = self.documents["panoptic"].file
-        archive = self.source.get(f"{json.folder}/{json.stem}.zip")
-        files = members(archive, f"{json.folder}/{json.stem}/") if archive else None
-        return {file.base: file for file in files or ()}
-
 
 def find_splits(source: Source, messages: list[str]) -> dict[str, CocoSplit]:
     """The splits that have any of their images in the source."""
@@ -75,22 +54,20 @@ def find_splits(source: Source, messages: list[str]) -> dict[str, CocoSplit]:
     for name, files in _files_by_split(source).items():
         # Many people download only the validation images, and parsing the training files would take a minute.
         absent = official and re.fullmatch(r"train20\d\d", name) and name not in folders
-        found = CocoSplit(source, {} if absent else _documents(files), {})
-        if "panoptic" in found.documents and not found.has_panoptic_pngs():
+        found = CocoSplit({} if absent else _documents(files), {})
+        if "panoptic" in found.documents and not panoptic_pngs(source, found.documents["panoptic"].file):
             json = found.documents.pop("panoptic").file
             if not found.documents:
                 hint = f"Give the folder or zip {json.stem} as another SOURCE."
                 raise InputError("its PNG masks are not here.", file=json, hint=hint)
             messages.append(f"The PNG masks of {json.base} are not here, so it was not converted.")
-        if _add_items(found, name, folders):
+        if _add_items(source, found, name, folders):
             splits[name] = found
         else:
             messages.append(f"None of the images of {name} is here, so it was not converted.")
     if not splits:
         hint = "Give the folder or zip of images as another SOURCE."
         raise InputError("none of the images in the annotation files is here.", file=source.label, hint=hint)
-    annotated = [each.items.values() for each in splits.values() if each.documents.keys() != {"image_info"}]
-    messages += overlap([item.values["image"].name for item in items if not item.error] for items in annotated)
     return splits
 
 
@@ -147,7 +124,7 @@ def _role(document: Document) -> str:
     return "keypoints" if "keypoints" in stem else "instances"
 
 
-def _add_items(split: CocoSplit, split_name: str, folders: set[str]) -> bool:
+def _add_items(source: Source, split: CocoSplit, split_name: str, folders: set[str]) -> bool:
     """Make an item for each image id in the split's documents, and return whether any of the images is there."""
     entries = _image_entries(split)
     keys = keys_of_paths([entry["file_name"] for _, entry in entries.values()])
@@ -161,7 +138,7 @@ def _add_items(split: CocoSplit, split_name: str, folders: set[str]) -> bool:
             size = int(entry["height"]), int(entry["width"])
             item.declared = size if min(size) > 0 else None
         with blaming(item):
-            candidates = (split.source.find(path, file.folder) for path in _image_paths(entry, split_name, folders))
+            candidates = (source.find(path, file.folder) for path in _image_paths(entry, split_name, folders))
             if not (image := next(filter(None, candidates), None)):
                 missing += 1
                 raise InputError(f"the image {entry['file_name']} is missing.")

@@ -10,7 +10,7 @@ import numpy as np
 from shardrec import Areas, Array, Boxes, Field, InputError, InstanceMasks, Json, Keypoints, Labels
 from shardrec.conversion import File, located
 
-from ..common.boxes import rotated_bounds
+from ..common.boxes import corners_of, rotated_bounds
 from ..common.keypoints import flip_pairs, with_visibility
 from .categories import Categories
 from .document import Document, Id, identifier, rotation_of, unpack
@@ -110,8 +110,11 @@ class ObjectFields:
         outline = annotation.get("segmentation") or []
         if isinstance(outline, list):
             outline = [np.asarray(ring, float) for ring in outline]
-        x, y, width, height = _box(annotation.get("bbox") or _bounds(outline))
-        corners = [x, y, x + width, y + height]
+        box = annotation.get("bbox") or _bounds(outline)
+        if not isinstance(box, list) or len(box) != 4:
+            raise InputError(f"its bbox must be [x, y, width, height], not {box!r:.60}.")
+        x, y, width, height = map(float, box)
+        corners = corners_of([x, y, width, height], "xywh")
         stored_apart = _IN_OWN_FIELDS | ({"id"} if "ids" in self.fields else set())
         rest = {key: value for key, value in annotation.items() if key not in stored_apart}
         if degrees := rotation_of(annotation):
@@ -142,15 +145,6 @@ class ObjectFields:
 
 def _identity(found: dict[str, Any]) -> tuple[Any, ...]:
     return str(found["ids"]), found["labels"], *found["boxes"]
-
-
-def _box(box: Any) -> list[float]:
-    if not isinstance(box, list) or len(box) != 4:
-        raise InputError(f"its bbox must be [x, y, width, height], not {box!r:.60}.")
-    box = [float(value) for value in box]
-    if min(box[2:]) < 0:
-        raise InputError(f"its bbox {box} has a negative size.")
-    return box
 
 
 def _bounds(outline: Any) -> list[float] | None:

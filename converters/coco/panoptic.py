@@ -3,14 +3,35 @@
 import numpy as np
 
 from shardrec import InputError, Mask
-from shardrec.conversion import File, Picture, located
+from shardrec.conversion import File, Picture, Source, located, members
 
-from ..common.images import segment_ids
+from ..common.images import is_image, segment_ids
+from ..common.naming import path_parts
 from .categories import Categories
-from .document import identifier
+from .document import identifier, unpack
 from .objects import ImageAnnotations
 
 _VOID = 0
+
+
+def panoptic_pngs(source: Source, json: File) -> dict[str, File]:
+    """The masks by their paths in the folder that is named like their JSON or, as downloaded, in such a zip."""
+    folder = f"/{json.stem}/"
+    archive = source.get(f"{json.folder}/{json.stem}.zip")
+    files = [*((archive and members(archive, folder)) or ()), *source.files]
+    # Where several such folders hold one name, that beside the JSON comes last and so prevails.
+    pngs = [file for file in files if folder in f"/{file.name}" and is_image(file)]
+    pngs.sort(key=lambda file: file.name.startswith(json.folder + folder))
+    return {f"/{file.name}".rpartition(folder)[2]: file for file in pngs}
+
+
+def panoptic_png(pngs: dict[str, File], annotations: ImageAnnotations) -> File:
+    if len(annotations.packed) != 1:
+        raise InputError(f"the image has {len(annotations.packed)} panoptic annotations, not one.")
+    name = str(unpack(annotations.packed)[0].get("file_name"))
+    if png := pngs.get("/".join(path_parts(name))):
+        return png
+    raise InputError(f"the panoptic mask {name} is missing.")
 
 
 def panoptic_fields(categories: Categories) -> dict[str, Mask]:

@@ -10,7 +10,7 @@ import numpy as np
 from shardrec import InputError, Keypoints
 from shardrec.conversion import LayoutError, option
 
-from .text import some
+from .reporting import some
 
 Words = tuple[str, ...]
 

@@ -4,15 +4,16 @@ A line is a name or a path, which may hold spaces. More columns may follow it: `
 """
 
 import re
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from shardrec import InputError
-from shardrec.conversion import File
+from shardrec.conversion import IMAGE_SUFFIXES, File
 
-from .images import SUFFIXES
-from .text import filled_lines
+from .naming import is_bare
+from .text import filled_lines, only_one
 
 Found = TypeVar("Found")
 
@@ -20,9 +21,8 @@ LIST_SUFFIXES = ".txt", ".lst", ".list"
 
 _GAP = r"[\s,;|]"
 _WORD = re.compile(r"[^\s,;|]+")
-_SUFFIX = "|".join(map(re.escape, sorted(SUFFIXES)))
+_SUFFIX = "|".join(map(re.escape, sorted(IMAGE_SUFFIXES)))
 _IMAGE_PATH = re.compile(rf"""{_GAP}*+["']?(.+?(?:{_SUFFIX}))["']?(?={_GAP}|$)""", re.IGNORECASE)
-_SLASH = re.compile(r"[/\\]")
 _MOST_COLUMNS = 8
 
 
@@ -33,12 +33,20 @@ class ListEntry(Generic[Found]):
     line: int
     name: str
     found: Found | None = None
-    error: InputError | None = None  # The lookup raised this.
+    error: InputError | None = None  # Why nothing was found.
 
 
 def list_lines(file: File) -> list[tuple[int, str]]:
     """The lines that hold more than separators, each with its number. Comments are among them."""
     return [(line, text) for line, text in filled_lines(file) if text.strip(' \t,;|"')]
+
+
+def lists_by_split(lists: Iterable[tuple[str, File]]) -> dict[str, File]:
+    """The one list of each split, from pairs of a split's name and a file."""
+    grouped = defaultdict(list)
+    for split, file in lists:
+        grouped[split].append(file)
+    return {split: only_one(files, f"is another list for {split}") for split, files in grouped.items()}
 
 
 def is_comment(text: str) -> bool:
@@ -61,7 +69,7 @@ def read_list(file: File, lookup: Callable[[str], Found | None]) -> list[ListEnt
     columns: the smallest with which the most names are found. So a missing `photo 2` is not taken for `photo`.
     """
     # A path that is commented out would still be found by its tail. Any other comment may be a name such as #1.jpg.
-    lines = [(line, text) for line, text in list_lines(file) if not (is_comment(text) and _SLASH.search(text))]
+    lines = [(line, text) for line, text in list_lines(file) if is_bare(text) or not is_comment(text)]
     widest = max((len(_WORD.findall(text)) for _, text in lines if not image_paths(text)), default=1)
     readings = []
     for columns in (*range(min(widest - 1, _MOST_COLUMNS)), widest - 1):  # The last reading takes first words.
@@ -76,7 +84,7 @@ def _names(text: str, columns: int) -> list[str]:
     """The names that a line may start with, the longest first."""
     if paths := image_paths(text):
         # `a.jpg copy.jpg` may be one name. With a slash after the first path, the line's tail would find the mask.
-        one_name = paths[0] != text and not _SLASH.search(text[len(paths[0]) :])
+        one_name = paths[0] != text and is_bare(text[len(paths[0]) :])
         return [text, paths[0]] if one_name else paths[:1]
     words = list(_WORD.finditer(text))
     kept = words[: max(len(words) - columns, 1)]
@@ -91,4 +99,4 @@ def _entry(file: File, line: int, names: list[str], lookup: Callable[[str], Foun
                 return ListEntry(line, name, found)
         except InputError as error:
             return ListEntry(line, name, error=error.at(file=file, line=line).with_traceback(None))
-    return ListEntry(line, names[-1])
+    return ListEntry(line, names[-1], error=InputError(f"the image {names[-1]} is missing.", file=file, line=line))

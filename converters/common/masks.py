@@ -4,7 +4,6 @@ A converter that offers the user's options calls `MaskRules.given(options).fitte
 rules builds `MaskRules` itself. Either then declares `rules.field()` and stores `rules.read(file)`.
 """
 
-import math
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -16,9 +15,10 @@ import numpy as np
 from shardrec import InputError, Mask, UsageError
 from shardrec.conversion import File, Picture, Source, located, option
 
+from .images import sampled
 from .lists import is_comment, list_lines
 from .names import read_names
-from .text import some
+from .reporting import some
 
 Colour = tuple[int, ...]
 
@@ -49,50 +49,24 @@ class MaskOptions:
     mask_dtype: str | None = option(None, "By default, that of the files.", _DTYPES)
 
 
-@dataclass
 class MaskContents:
-    """What a sample of the masks holds. Broken ones are left for the conversion to report."""
+    """What a sample of some masks holds. They are what `Picture.open` takes. Without `ids`, palettes give colours."""
 
-    total: int
-    tried: int = 0
-    lossy: int = 0
-    levels: set[int] = field(default_factory=set)  # The values in masks that are grey or hold indices.
-    colours: set[Colour] = field(default_factory=set)  # The colours in all other masks.
-    dtypes: set[str] = field(default_factory=set)
-
-    @classmethod
-    def of(cls, masks: Sequence[Any], ids: bool = True) -> "MaskContents":
-        """`masks` are what `Picture.open` takes. Without `ids`, palette files count by their colours."""
-        contents, bytes_read = cls(len(masks)), 0
-        for mask in masks[:: math.ceil(len(masks) / _MOST_TRIED) or 1]:
-            try:
-                pixels = Picture.open(mask, ids=ids).pixels
-            except InputError:
-                contents.lossy += _is_lossy(mask)
-                continue
-            contents._add(pixels)
+    def __init__(self, masks: Sequence[Any], ids: bool = True) -> None:
+        self.levels: set[int] = set()  # The values in masks that are grey or hold indices.
+        self.colours: set[Colour] = set()  # The colours in all other masks.
+        self.dtypes: set[str] = set()
+        bytes_read = 0
+        for pixels in sampled(masks, lambda mask: Picture.open(mask, ids=ids).pixels, _MOST_TRIED):
+            values = pixels.reshape(-1, pixels.shape[2])[_run_starts(pixels)]
+            if _is_grey(values):
+                self.levels.update(np.unique(values[:, 0]).tolist())
+            else:
+                self.colours.update(map(tuple, np.unique(values[:_MOST_COLOURS, :3], axis=0).tolist()))
+            self.dtypes.add(pixels.dtype.name)
             bytes_read += pixels.nbytes
             if bytes_read > _MOST_BYTES:
                 break
-        return contents
-
-    def _add(self, pixels: np.ndarray) -> None:
-        values = pixels.reshape(-1, pixels.shape[2])[_run_starts(pixels)]
-        if _is_grey(values):
-            self.levels.update(np.unique(values[:, 0]).tolist())
-        else:
-            self.colours.update(map(tuple, np.unique(values[:_MOST_COLOURS, :3], axis=0).tolist()))
-        self.dtypes.add(pixels.dtype.name)
-        self.tried += 1
-
-    def dtype(self, values: Collection[int] = ()) -> str:
-        """The narrowest type of mask that holds the types of the files, and also `values`."""
-        for dtype in _DTYPES:
-            limits = np.iinfo(dtype)
-            holds_files = all(np.can_cast(own, dtype) for own in self.dtypes)
-            if holds_files and all(limits.min <= value <= limits.max for value in values):
-                return dtype
-        return "int32"
 
 
 @dataclass(frozen=True)
@@ -118,12 +92,10 @@ class MaskRules:
         names = _parse_names(options.names) or colour_names
         return cls(names, colours or None, options.ignore, remap, options.threshold, options.mask_dtype)
 
-    def fitted(self, masks: Sequence[Any]) -> tuple["MaskRules", MaskContents]:
+    def fitted(self, masks: Sequence[Any], more_values: Collection[int] = ()) -> tuple["MaskRules", MaskContents]:
         """These rules with a type that suits the masks, and what the masks hold. Raises if the rules cannot serve."""
         as_ids = self.threshold is None and not self.colors
-        found = MaskContents.of(masks, as_ids)
-        if found.lossy > found.tried:
-            raise InputError(f"the masks are lossy files, and lossy compression changes ids.\n{_THRESHOLD_HINT}")
+        found = MaskContents(masks, as_ids)
         if as_ids and len(found.colours) > 1 and len(found.levels) <= 1:
             advice = "List them in the order of their ids with --colors, such as --colors '0,0,0 255,0,0'."
             cause = f"the masks hold colours, not ids: {some(sorted(found.colours), 40)}."
@@ -135,10 +107,17 @@ class MaskRules:
         hues = {colour for colour in found.colours if min(colour) < max(colour)}
         unrelated = bool(hues) and hues.isdisjoint(map(tuple, self.colors or ()))
         by_colour = not unrelated and not self._are_ids([*found.colours, *((level,) * 3 for level in found.levels)])
-        last_class = len(self.names or self.colors or [0]) - 1
-        needed = [*self.remap.values(), self.ignore or 0, last_class]
-        dtype = self.dtype or (MaskContents(0) if self.threshold else found).dtype(needed)
-        return replace(self, dtype=dtype, by_colour=by_colour), found
+        typed = self.typed((), ()) if self.threshold else self.typed(found.dtypes, more_values)
+        return replace(typed, by_colour=by_colour), found
+
+    def typed(self, file_dtypes: Collection[str], more_values: Collection[int] = ()) -> "MaskRules":
+        """These rules with the user's type, or else the narrowest that holds the files' types and all known values."""
+        values = [*more_values, *self.remap.values(), self.ignore or 0, len(self.names or self.colors or [0]) - 1]
+        for dtype in _DTYPES:
+            holds_values = np.iinfo(dtype).min <= min(values) and max(values) <= np.iinfo(dtype).max
+            if holds_values and all(np.can_cast(own, dtype) for own in file_dtypes):
+                break
+        return replace(self, dtype=self.dtype or dtype)
 
     def field(self) -> Mask:
         return Mask(self.names, ignore=self.ignore, dtype=self.dtype or "uint8", colors=self.colors)
@@ -150,9 +129,8 @@ class MaskRules:
         messages = []
         # The report itself lists the stored values of uint8 masks without names.
         if self.dtype != "uint8" or self.names or self.remap or self.colors:
-            where = f"{found.tried} of the {found.total:,}" if found.tried < found.total else "the"
             values = some([*sorted(found.levels), *sorted(found.colours)], 40)
-            messages.append(f"Values found in {where} mask files: {values}.")
+            messages.append(f"Values found in up to {_MOST_TRIED} of the mask files: {values}.")
         if 255 in found.levels and self.ignore is None and 255 not in self.remap and not self.colors:
             advice = "Give --ignore 255 if it is void, or --threshold 128 if the masks are black and white."
             messages.append(f"255 is stored as a class. {advice}")
@@ -175,6 +153,10 @@ class MaskRules:
             elif self.colors and self.by_colour and _is_grey(picture.pixels):
                 return remapped(picture, self._ids_by_colour(picture, Picture.open(mask), self.colors))
         return remapped(picture, self.remap) if self.remap else picture
+
+    def load(self, file: File) -> dict[str, Picture]:
+        """This serves as an item's `load`."""
+        return {"mask": self.read(file)}
 
     def _ids_by_colour(self, stored: Picture, shown: Picture, table: Sequence[Colour]) -> dict[int, int]:
         """The id for each grey level or palette index in a file, from the colour in which the file shows it."""
@@ -213,7 +195,7 @@ def remapped(picture: Picture, remap: Mapping[int, int]) -> Picture:
     return picture.with_pixels(result)
 
 
-def read_colours(file: File) -> tuple[list[Colour], list[str] | None]:
+def _read_colours(file: File) -> tuple[list[Colour], list[str] | None]:
     """The colours in a file that has one on each line, and their names if every line has one too."""
     colours: list[Colour] = []
     names, channels = [], "rgb"
@@ -272,12 +254,11 @@ def _is_lossy(mask: Any) -> bool:
         return False
 
 
-def _parse_remap(given: str | Iterable[str] | Mapping[int, int]) -> dict[int, int]:
+def _parse_remap(given: Iterable[str] | Mapping[int, int]) -> dict[int, int]:
     if isinstance(given, Mapping):
         given = [f"{old}={new}" for old, new in given.items()]
-    text = given if isinstance(given, str) else " ".join(given)
     remap: dict[int, int] = {}
-    for entry in text.replace(",", " ").split():
+    for entry in " ".join(given).replace(",", " ").split():
         if not (match := re.fullmatch(r"(-?\d{1,10})[=:](-?\d{1,10})", entry)):
             raise UsageError(f"--remap takes OLD=NEW, such as 255=1, not {entry!r}.")
         old, new = int(match[1]), int(match[2])
@@ -286,26 +267,22 @@ def _parse_remap(given: str | Iterable[str] | Mapping[int, int]) -> dict[int, in
     return remap
 
 
-def _file_at(given: object) -> File | None:
+def _file_at(path: str) -> File | None:
     """The file, if an option's value is the path of one."""
-    path = str(given)
     if os.path.isfile(path) or path.lower().endswith((".txt", ".csv", ".names")):
         return next(iter(Source([path]).given()), None)
     return None
 
 
-def _parse_names(given: str | os.PathLike[str] | Iterable[str] | None) -> list[str]:
-    if not isinstance(given, str | os.PathLike):
+def _parse_names(given: str | Iterable[str] | None) -> list[str]:
+    if not isinstance(given, str):
         return list(given or ())
-    if file := _file_at(given):
-        return read_names(file)
-    return [name.strip() for name in str(given).split(",")]
+    return read_names(file) if (file := _file_at(given)) else [name.strip() for name in given.split(",")]
 
 
-def _parse_colours(given: str | os.PathLike[str] | Iterable[str | Colour]) -> tuple[list[Colour], list[str] | None]:
-    entries = [str(given)] if isinstance(given, str | os.PathLike) else list(given)
-    if len(entries) == 1 and (file := _file_at(entries[0])):
-        colours, names = read_colours(file)
+def _parse_colours(entries: Collection[str | Colour]) -> tuple[list[Colour], list[str] | None]:
+    if len(entries) == 1 and (file := _file_at(str(*entries))):
+        colours, names = _read_colours(file)
     else:
         text = " ".join(entry if isinstance(entry, str) else ",".join(map(str, entry)) for entry in entries)
         if rest := _COLOUR.sub("", text).strip(_PUNCTUATION):

@@ -1,6 +1,8 @@
-"""The one reader of names files, which hold a class on each line: obj.names, classes.txt, labels.txt."""
+"""Class names: their spelling, their order, and the files that hold one on each line, such as obj.names."""
 
+import re
 import unicodedata
+from collections.abc import Collection, Iterable
 
 from shardrec import InputError
 from shardrec.conversion import File
@@ -28,3 +30,14 @@ def read_names(file: File, *, skip_blank: bool = False) -> list[str]:
             hint = "Delete the line, or write a name such as 'unused' on it if it holds an id."
             raise InputError(cause, file=file, line=expected, hint=hint)
     return [class_name(name) for _, name in lines]
+
+
+def class_ids(names: Collection[str]) -> list[int] | None:
+    """The names as numbers, if all are whole numbers."""
+    return list(map(int, names)) if all(re.fullmatch(r"-?\d{1,18}", name) for name in names) else None
+
+
+def class_order(names: Iterable[str]) -> list[str]:
+    """The distinct names: by value if all are whole numbers, or else sorted as text."""
+    names = sorted(set(names))
+    return sorted(names, key=int) if class_ids(names) else names

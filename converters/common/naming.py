@@ -1,10 +1,12 @@
-"""The names of samples, classes and fields."""
+"""The keys of samples and the fields of splits, from the names in a source."""
 
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
+from shardrec import Field
 from shardrec.conversion import RESERVED, File
 
 _SUFFIX = re.compile(r"\.(?<=[^/]\.)\w+$")
@@ -15,10 +17,21 @@ def path_parts(path: str) -> list[str]:
     return [part for part in re.split(r"[/\\]", path) if part not in ("", ".", "..") and not part.endswith(":")]
 
 
+def is_bare(path: str) -> bool:
+    """Whether a path from any system is only a name, with no folder in front."""
+    return "/" not in path and "\\" not in path
+
+
 def common_folder(folders: Iterable[str]) -> str:
     """The deepest folder that holds all of these, with a closing slash unless it is the top."""
     start = posixpath.commonprefix([f"{folder}/" for folder in folders])
     return start[: start.rfind("/") + 1]
+
+
+def top_folders(folders: Iterable[str], among: Iterable[str]) -> list[str]:
+    """The names that these folders have at the level where the paths of `among` first differ."""
+    top = len(common_folder(among))
+    return sorted({folder[top:].partition("/")[0] or "." for folder in folders})
 
 
 def keys_of(files: Sequence[File], top: str | None = None) -> list[str]:
@@ -41,17 +54,6 @@ def _without_suffixes(names: list[str]) -> list[str]:
     return [stem if counts[stem] == 1 else name for stem, name in zip(stems, names)]
 
 
-def class_ids(names: Collection[str]) -> list[int] | None:
-    """The names as numbers, if all are whole numbers."""
-    return list(map(int, names)) if all(re.fullmatch(r"-?\d{1,18}", name) for name in names) else None
-
-
-def class_order(names: Iterable[str]) -> list[str]:
-    """The distinct names: by value if all are whole numbers, or else sorted as text."""
-    names = sorted(set(names))
-    return sorted(names, key=int) if class_ids(names) else names
-
-
 def free_name(wanted: str, taken: Collection[str]) -> str:
     """A name that a schema with the fields `taken` can still use."""
     name = re.sub(r"[/.]", "_", wanted) or "value"
@@ -62,3 +64,9 @@ def free_name(wanted: str, taken: Collection[str]) -> str:
     ):
         name += "_"
     return name
+
+
+def fields_in_use(fields: Mapping[str, Field], counts: Mapping[str, int], samples: int) -> dict[str, Field]:
+    """A split's schema, given how many of its samples have each field. A field that some of them lack is optional."""
+    used = {name: field for name, field in fields.items() if counts[name] or not samples}
+    return {name: replace(field, optional=True) if counts[name] < samples else field for name, field in used.items()}

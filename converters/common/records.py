@@ -2,22 +2,28 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
 from shardrec import InputError, Mask, UsageError
-from shardrec.conversion import Item, option
+from shardrec.conversion import Item, Split, option
+
+from .masks import MaskOptions, MaskRules
+from .splits import joined_train, split_in
 
 _NUMBERED = re.compile(r"(.*?)(\d{1,9})-of-(\d{1,9})(\D*)")
-MASK_NAME = re.compile(r"mask|label|seg|annot", re.IGNORECASE)
+_SHARD_NUMBER = re.compile(r"\d+(?=[^/]*$)")
+DEEPLAB_MASK = "image/segmentation/class/encoded"
+_MASK_NAME = re.compile(r"mask|label|seg|annot", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class PictureOptions:
+class PictureOptions(MaskOptions):
+    """`ignore` applies to every mask, and the other options for masks to the main one."""
+
     image: tuple[str, ...] = option((), "A name that holds images. May be repeated; the first becomes `image`.")
     mask: tuple[str, ...] = option((), "A name that holds masks. May be repeated; the first becomes `mask`.")
-    ignore: int | None = option(None, "The mask value for pixels without a label.")
 
     def check_names(self, names: Collection[str], *more: str) -> None:
         for name in (*self.image, *self.mask, *more):
@@ -25,35 +31,45 @@ class PictureOptions:
                 raise UsageError(f"the samples have no {name!r}. They have: {', '.join(names)}.")
 
     def roles(
-        self, pictures: Sequence[str], photographs: Collection[str], known_masks: Collection[str] = ()
-    ) -> tuple[list[str], list[str]]:
-        """The images and the masks among `pictures`, with the main one of each first.
+        self, pictures: Collection[str], photographs: Collection[str], known_masks: Collection[str] = ()
+    ) -> tuple[list[str], dict[str, MaskRules], str | None]:
+        """The images among `pictures` with the main one first, the rules of each mask, and the main mask if any is.
 
         The options count most, then `known_masks`, then a name that suggests a mask, and then `photographs`.
         """
         images, masks = list(self.image), list(self.mask)
         rest = sorted({*pictures} - {*images, *masks}, key=lambda name: (not name.startswith("image"), name))
         if images or len(rest) > 1:
-            masks += [name for name in rest if name in known_masks or MASK_NAME.search(name)]
+            masks += [name for name in rest if name in known_masks or _MASK_NAME.search(name)]
         images += [name for name in rest if name in photographs and name not in masks]
         unclear = [name for name in rest if name not in images + masks]
         if not images and not unclear:  # They cannot all be masks.
             unclear = rest
         if unclear and (images or len(unclear) > 1):
-            raise InputError(
-                f"nothing says whether these are images or masks: {', '.join(unclear)}.",
-                hint="Name each with --image or --mask.",
-            )
-        return images + unclear, masks
+            cause = f"nothing says whether these are images or masks: {', '.join(unclear)}."
+            raise InputError(cause, hint="Name each with --image or --mask.")
+
+        likely = self.mask[:1] or ([DEEPLAB_MASK] if DEEPLAB_MASK in masks else list(filter(_MASK_NAME.search, masks)))
+        main = likely[0] if len(likely) == 1 else None
+        given, plain = MaskRules.given(self), MaskRules(ignore=self.ignore)
+        if given != plain and not main:
+            raise UsageError("say what the options for masks apply to, with --mask.")
+        return images + unclear, {name: given if name == main else plain for name in masks}, main
 
 
-def mask_messages(schema: Mapping[str, object]) -> list[str]:
-    """A line for the report about each mask that has no ignored value."""
-    return [
-        f"No value of {name!r} is taken to mean unlabelled. If one does, such as 255, give --ignore."
-        for name, field in schema.items()
-        if isinstance(field, Mask) and field.ignore is None
-    ]
+def record_messages(splits: Mapping[str, Split], shards: Iterable[str], split_of: Callable[[str], str]) -> list[str]:
+    """What the report says of masks without an ignored value, and of `train`. `shards` are the files' paths."""
+    fields = {name: field for split in splits.values() for name, field in split.schema.items()}
+    masks = [name for name, field in fields.items() if isinstance(field, Mask) and field.ignore is None]
+    advice = "If one does, such as 255, give --ignore."
+    messages = [f"No value of {name!r} is taken to mean unlabelled. {advice}" for name in masks]
+    sets = defaultdict(set)
+    for path in shards:
+        sets[split_of(path)].add(_SHARD_NUMBER.sub("*", path) + "/")  # A numbered set counts as a folder of samples.
+    messages += joined_train(sets)
+    if "train" in splits and not any(map(split_in, sets["train"])):
+        messages += joined_train({"train": [item.key.rpartition("/")[2] for item in splits["train"].items]})
+    return messages
 
 
 def missing_shards(paths: Iterable[str]) -> dict[str, Item]:

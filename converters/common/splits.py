@@ -2,15 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from shardrec.conversion import File
 
-from .naming import common_folder
-from .text import some
+from .naming import common_folder, top_folders
+from .reporting import some
 
 _WORD = r"(?:train(?:ing|val|_extra|_aug)?|val(?:id(?:ation)?)?|minival|test(?:ing)?|dev|eval)\d*"
 _SPLIT = re.compile(rf"(?:^|[\W_])({_WORD})(?=$|[\W_]|set|data|annot|image|img|mask|label)", re.IGNORECASE)
+_TRAIN = re.compile("(?<![a-z])train(?!val)", re.IGNORECASE)
+_HELD_OUT = re.compile("val|test|dev", re.IGNORECASE)
 _ONLY_SPLIT = re.compile(_WORD, re.IGNORECASE)
 
 
@@ -54,7 +56,28 @@ def splits_of(folders: Iterable[str]) -> dict[str, str | None]:
     return found if any(found.values()) else dict.fromkeys(folders, shared)
 
 
-def overlap(splits: Iterable[Iterable[str]]) -> list[str]:
-    """A message for the report if any image is in two splits. Each split is given as the names of its images."""
-    shared = [name for name, count in Counter(name for split in splits for name in set(split)).items() if count > 1]
-    return [f"Images that are in more than one split ({len(shared):,}): {some(sorted(shared), 3)}."] if shared else []
+def overlap(splits: Collection[Iterable[File]]) -> list[str]:
+    """A message for the report if any image is in two splits. Each split is given as its images."""
+    counts = Counter(name for images in splits if len(splits) > 1 for name in {image.name for image in images})
+    shared = sorted(name for name, count in counts.items() if count > 1)
+    return [f"Images that are in more than one split ({len(shared):,}): {some(shared, 3)}."] if shared else []
+
+
+def joined_train(splits: Mapping[str, Iterable[File | str]]) -> list[str]:
+    """Messages for the report if what became `train` for want of another name may hold other splits.
+
+    Each split is given as the files or the paths of its samples.
+    """
+    paths = {name: [getattr(each, "name", each).rpartition("/") for each in split] for name, split in splits.items()}
+    folders = {folder for split in paths.values() for folder, _, _ in split}
+    unnamed = {folder for folder, _, _ in paths.get("train", ()) if not _TRAIN.search(folder)}
+    messages = []
+    if unnamed and len(top_folders(folders, folders)) > 1:
+        messages.append(
+            f"Taken as `train`, since nothing else names their split: {some(top_folders(unnamed, folders))}."
+        )
+    bases = [base for folder, _, base in paths.get("train", ()) if folder in unnamed]
+    if held_out := [base for base in filter(_HELD_OUT.search, bases) if split_in(base)]:
+        count, examples = len(held_out), some(held_out, 3)
+        messages.append(f"Taken as `train`, though their own names mention another split ({count:,}): {examples}.")
+    return messages

@@ -1,10 +1,10 @@
-"""Reading annotation text, and writing messages."""
+"""Reading annotation text."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from shardrec import InputError
-from shardrec.conversion import File
+from shardrec.conversion import File, LayoutError
 
 
 def head(file: File, size: int) -> bytes:
@@ -27,7 +27,10 @@ def number(text: str) -> float:
     raise InputError(f"{text!r:.40} is not a number.")
 
 
-def some(names: Iterable[object], most: int = 8) -> str:
-    """The first few names with commas between, and a count of the rest, for a message."""
-    names = list(names)
-    return ", ".join(map(str, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+def only_one(files: Sequence[File], difference: str) -> File:
+    """The first of some files that serve one purpose. Copies are passed over, and any other file is refused."""
+    first, *others = files
+    for other in others:
+        if [text for _, text in filled_lines(other)] != [text for _, text in filled_lines(first)]:
+            raise LayoutError(f"{other} {difference}.", file=first, hint="Give one of them as a SOURCE.")
+    return first

@@ -4,21 +4,24 @@ A row per image has a label, several, or a column of 0 and 1 for each class. A r
 ymax, or x, y, width and height. Splits come from a column or from the files' names. Other columns are kept.
 """
 
+from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 
 from shardrec import InputError
-from shardrec.conversion import File, LayoutError, Listing, Source, Split, option
+from shardrec.conversion import File, Item, LayoutError, Listing, Source, Split, option
 
-from ..common.images import image_field
-from ..common.naming import keys_of
-from ..common.splits import overlap, split_in, split_of_list
-from ..common.text import some
-from .boxes import FORMATS, take_boxes
-from .fields import Fields
+from ..common.boxes import FORMATS
+from ..common.images import ImageIndex, image_field, images_of
+from ..common.naming import fields_in_use, keys_of
+from ..common.reporting import some
+from ..common.splits import joined_train, overlap, split_in, split_of_list
+from .boxes import BoxColumn, in_pixels, take_boxes
+from .fields import Column, columns_of_images, columns_with_boxes
 from .header import Header, find_header, plain
-from .images import Images
 from .labels import take_labels
-from .splits import SPLIT_HEADINGS, group_rows
+from .splits import SPLIT_HEADINGS, Group, group_rows
 from .table import Table
 
 _MOST_TRIED = 32
@@ -37,42 +40,57 @@ class Options:
 
 def recognises(source: Source) -> bool:
     files = _candidates(source)[:_MOST_TRIED]
-    return bool(files and _naming_images({file: find_header(file, None) for file in files}, Images(source)))
+    return bool(files and _naming_images({file: find_header(file, None) for file in files}, ImageIndex(source)))
 
 
 def describe(source: Source, options: Options) -> Listing:
-    images, candidates = Images(source), _candidates(source)
+    images, candidates = ImageIndex(source), _candidates(source)
     if not candidates:
         raise InputError("there is no CSV file here.", file=source.label)
     files = source.given() or _choose(candidates, images, options.image_column)
     table = Table(files, options.image_column, options.decimal)
-    if not table.paths:
-        raise InputError("there are no rows below the header.", file=files[0])
     if unread := [file.inner for file in candidates if file not in table.names_in]:
         table.messages.append(f"Not read: {some(unread)}. To choose, give the CSV files as SOURCE.")
     for heading in options.skip_column:
         del table.columns[table.named(heading)]
 
-    splits = group_rows(table, images, options.split_column)
-    found = {name: [image for image in groups if isinstance(image, File)] for name, groups in splits.items()}
-    if not any(found.values()):
+    groups = group_rows(table, images, options.split_column)
+    if not any(group.image for group in groups):
         error = table.faults[0]
         error.hint = error.hint or "None of the images was found: give their folder as another SOURCE."
         raise error
     boxes = take_boxes(table, options.box_format)
     labels = take_labels(table, options.label_column, options.label_separator, boxed=bool(boxes))
-    fields = Fields(table, [group for groups in splits.values() for group in groups.values()], boxes, labels)
-    schema = {"image": image_field([image for split in found.values() for image in split])}
+    columns = columns_with_boxes(table, groups, boxes, labels) if boxes else columns_of_images(table, groups, labels)
+    splits = _splits(table, groups, columns, boxes)
 
-    listing = Listing({}, table.messages + overlap([image.name for image in split] for split in found.values()))
-    for name, groups in splits.items():
-        keys = dict(zip(found[name], keys_of(found[name])))
-        items = [
-            fields.item(keys[image], image, group) if isinstance(image, File) else fields.item(image, None, group)
-            for image, group in groups.items()
-        ]
-        listing.splits[name] = Split(schema | fields.schema(items), items)
-    return listing
+    found = {name: images_of(split) for name, split in splits.items()}
+    fields = {"image": image_field(list(chain(*found.values())))} | {name: each.field for name, each in columns.items()}
+    for name, split in splits.items():
+        for item, key in zip((item for item in split.items if item.values["image"]), keys_of(found[name])):
+            item.key = key
+        whole = [item.values for item in split.items if not item.error]
+        split.schema = fields_in_use(fields, Counter(chain.from_iterable(whole)), len(whole))
+    return Listing(
+        splits, table.messages + overlap(found.values()) + ([] if table.states_splits else joined_train(found))
+    )
+
+
+def _splits(table: Table, groups: list[Group], columns: dict[str, Column], boxes: BoxColumn | None) -> dict[str, Split]:
+    """An item for each group of rows. Its key is the first row's path, which serves if the image is missing."""
+    splits: dict[str, Split] = defaultdict(lambda: Split({}))
+    for number, (split, image, rows) in enumerate(groups):
+        first = rows[0]
+        values = {name: value for name, column in columns.items() if (value := column.values[number]) is not None}
+        values["image"] = image
+        item = Item(table.paths[first] or f"row {first + 1}", values, file=table.files[first], line=table.lines[first])
+        if table.faults:
+            item.error = next(filter(None, map(table.faults.get, rows)), None)
+        if boxes and "boxes" in values:
+            item.declared = boxes.sizes[first]
+            item.annotate = partial(in_pixels, values["boxes"]) if boxes.are_fractions else None
+        splits[split].items.append(item)
+    return dict(splits)
 
 
 def _candidates(source: Source) -> list[File]:
@@ -80,11 +98,11 @@ def _candidates(source: Source) -> list[File]:
     return source.given() or [file for file in tables if "submission" not in file.stem.lower()]
 
 
-def _naming_images(headers: dict[File, Header | None], images: Images) -> dict[File, Header]:
+def _naming_images(headers: dict[File, Header | None], images: ImageIndex) -> dict[File, Header]:
     return {file: header for file, header in headers.items() if header and any(map(images.named_like, header.examples))}
 
 
-def _choose(files: list[File], images: Images, image_heading: str | None) -> list[File]:
+def _choose(files: list[File], images: ImageIndex, image_heading: str | None) -> list[File]:
     """The files that name images, or only those among them that are named after splits."""
     headers = {file: find_header(file, image_heading) for file in files}
     useful = _naming_images(headers, images)

@@ -2,13 +2,17 @@
 
 import re
 from dataclasses import dataclass
+from itertools import chain
 
-from shardrec import UsageError
+import numpy as np
 
-from .table import Cells, Table
+from shardrec import InputError, UsageError
+from shardrec.conversion import Sizes
+
+from ..common.boxes import FORMATS, corners_of
+from .table import Table
 from .values import MISSING, numbers
 
-FORMATS = {"xyxy": "two corners", "xywh": "the corner and the size", "cxcywh": "the centre and the size"}
 BOX_HEADING = r".*(?:box|boxes|rect|coords|coordinates)"  # A column with a whole box in each cell.
 
 _STARTS = "xmin|minx|x1|left|x", "ymin|miny|y1|top|y"
@@ -26,13 +30,13 @@ _HEADINGS = [
 _COORDINATE = re.compile(r"[^\s,;\[\]()]+")
 _LARGEST_FRACTION = 1.01  # Labelling tools overshoot the edge a little.
 
-Box = tuple[float, ...]  # Two corners, or () in a row that says that its image has no objects.
+Box = list[float]  # Two corners. It is empty in a row that says that its image has no objects.
 
 
 @dataclass(frozen=True)
 class BoxColumn:
     rows: list[Box | None]  # None where the row is broken, or its file has no boxes.
-    sizes: list[tuple[int, int] | None] | None  # The (height, width) that each row declares for its image.
+    sizes: list[tuple[int, int] | None]  # The (height, width) that each row declares for its image.
     are_fractions: bool
 
 
@@ -40,20 +44,19 @@ def take_boxes(table: Table, given_format: str | None) -> BoxColumn | None:
     """Remove the columns of boxes from the table, if it has any."""
     names, format = _four_columns(table)
     if names:
-        columns = [table.columns.pop(name) for name in names]
-        texts, decimal = list(zip(*columns)), table.decimal
+        values = table.numbers(*names)
+        texts = list(zip(*map(table.columns.pop, names)))
     elif not given_format:
         return None
     elif name := table.find(BOX_HEADING):
-        names, columns = [name], [table.columns.pop(name)]
-        texts, decimal = [(None,) if cell is None else tuple(_COORDINATE.findall(cell)) for cell in columns[0]], "point"
+        names = [name]
+        texts = [(None,) if cell is None else tuple(_COORDINATE.findall(cell)) for cell in table.columns.pop(name)]
+        values = numbers(set(filter(None, chain(*texts))), "point")
     else:
         raise UsageError("--box-format needs four columns such as x, y, w and h, or one headed like bbox.")
     if not given_format:
         _refuse_rotation(table)
     format = given_format or format
-    with table.reading_numbers(columns):
-        values = numbers((text for row in texts for text in row if text), decimal)
     boxes = [_box(table, row, cells, values, format) for row, cells in enumerate(texts)]
     whole = [box for box in boxes if box]
     are_fractions = all(max(box) <= _LARGEST_FRACTION for box in whole) and any(n % 1 for box in whole for n in box)
@@ -83,29 +86,28 @@ def _refuse_rotation(table: Table) -> None:
 
 def _box(table: Table, row: int, cells: tuple[str | None, ...], values: dict[str, float], format: str) -> Box | None:
     coordinates = [values[cell] for cell in cells if cell in values]
-    if not len(coordinates) == len(cells) == 4:
+    try:
+        if len(coordinates) == len(cells) == 4:
+            return corners_of(coordinates, format)
         if MISSING.issuperset(cells):
-            return ()
+            return []
         if any(cells):
-            table.fault(row, f"the box {list(cells)!s:.80} is not four numbers.")
-        return None
-    left, top, right, bottom = coordinates
-    if format != "xyxy":
-        width, height = coordinates[2:]
-        if format == "cxcywh":
-            left, top = left - width / 2, top - height / 2
-        right, bottom = left + width, top + height
-    if right < left or bottom < top:
-        table.fault(row, f"the box {', '.join(map(str, cells))} ends before it starts.")
-    return left, top, right, bottom
+            raise InputError(f"the box {list(cells)!s:.80} is not four numbers.")
+    except InputError as error:
+        table.fault(row, error.cause)
+    return None
 
 
-def _take_sizes(table: Table) -> list[tuple[int, int] | None] | None:
+def _take_sizes(table: Table) -> list[tuple[int, int] | None]:
     height, width = (table.find(f"(?:image|img)?(?:{side})") for side in ("height|h", "width|w"))
     if not (height and width):
-        return None
-    columns: list[Cells] = [table.columns.pop(height), table.columns.pop(width)]
-    with table.reading_numbers(columns):
-        values = numbers((cell for cells in columns for cell in cells if cell), table.decimal)
+        return [None] * len(table.paths)
+    values = table.numbers(height, width)
     sides: dict[str | None, int] = {cell: int(value) for cell, value in values.items() if abs(value) < 2**31}
-    return [(sides[h], sides[w]) if h in sides and w in sides else None for h, w in zip(*columns)]
+    pairs = zip(table.columns.pop(height), table.columns.pop(width))
+    return [(sides[h], sides[w]) if h in sides and w in sides else None for h, w in pairs]
+
+
+def in_pixels(boxes: list[Box], sizes: Sizes) -> dict[str, np.ndarray]:
+    height, width = sizes.source
+    return {"boxes": np.reshape(boxes, (-1, 4)) * (width, height, width, height)}

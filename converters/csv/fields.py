@@ -1,144 +1,130 @@
-"""From the columns of a table to fields, and from an image's rows to its sample."""
+"""From the columns of a table to fields, each with a value for every image."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Literal
+from collections.abc import Collection, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shardrec import Array, Boxes, Field, Label, Labels, Text
-from shardrec.conversion import RESERVED, File, Item, Sizes
+from shardrec.conversion import RESERVED
 
-from ..common.naming import class_order
-from .boxes import BOX_HEADING, Box, BoxColumn
+from ..common.names import class_order
+from .boxes import BOX_HEADING, BoxColumn
 from .header import names_image, plain
 from .labels import LabelColumn
+from .splits import Group
 from .table import Table
-from .values import MISSING, Value, text_among_numbers, typed
-
-Group = list[int]  # The rows of one image.
+from .values import CODE, MISSING, TRUTH, is_number
 
 _TAKEN = *RESERVED, "image", "label", "labels", "boxes"
-_DTYPES = {bool: "bool", int: "int64", float: "float64"}
 _RUNS_HEADING = re.compile(r"encodedpixels|rle|rlemask|maskrle")
 _MANY_NUMBERS = re.compile(r"(?:[^\d]{0,24}+[\d.]++[\s,;\])}]++){3}")
 
 
-@dataclass(frozen=True)
-class _Column:
-    """A field, and what each row says of it."""
-
+class Column(NamedTuple):
     field: Field
-    values: Sequence[object]
-    gather: Literal["one for the image", "one for each box", "all labels"] = "one for the image"
+    values: list[Any]  # There is one for each group of rows. It is None where the image has none.
 
 
-class Fields:
-    """The fields that a table gives. Columns that are still in the table are kept under their own names."""
-
-    def __init__(self, table: Table, groups: list[Group], boxes: BoxColumn | None, labels: LabelColumn | None) -> None:
-        self._table, self._groups, self._boxes = table, groups, boxes
-        self._columns: dict[str, _Column] = {}
-        if boxes:
-            self._columns["boxes"] = _Column(Boxes(), boxes.rows, "one for each box")
-        if labels:
-            self._add_labels(labels)
-        for name, cells in table.columns.items():
-            with table.reading_numbers([cells]):
-                kind, values = typed(cells, table.decimal)
-            column = self._beside_boxes(boxes, kind, values) if boxes else self._of_image(name, kind, values)
-            self._columns[self._free_name(name)] = column
-            if kind is str and (unread := _unread_content(table, name)):
-                table.messages.append(f"The column {name} is kept as text. {unread}")
-            elif kind is str and (cell := text_among_numbers(cells)):
-                table.messages.append(f"The column {name} is kept as text, since {cell!r} is no number.")
-
-    def _add_labels(self, labels: LabelColumn) -> None:
-        single = [row[0] if row else None for row in labels.rows]
-        if self._boxes:
-            for row, box in enumerate(self._boxes.rows):
-                if box and len(labels.rows[row] or ()) != 1:
-                    self._table.fault(row, f"the box has {'several classes' if labels.rows[row] else 'no class'}.")
-            self._columns["labels"] = _Column(Labels(labels.names, ids=labels.ids), single, "one for each box")
-        elif labels.several or self._disagreements(single):
-            self._columns["labels"] = _Column(Labels(labels.names, ids=labels.ids, of=None), labels.rows, "all labels")
-        else:
-            self._columns["label"] = _Column(Label(labels.names, ids=labels.ids), single)
-
-    def _of_image(self, name: str, kind: type, values: list[Value]) -> _Column:
-        """A column in a table without boxes, where the rows of an image have to agree."""
-        table, disagreements = self._table, self._disagreements(values)
-        unread = _unread_content(table, name) if kind is str else None
+def columns_of_images(table: Table, groups: list[Group], labels: LabelColumn | None) -> dict[str, Column]:
+    """The fields of a table without boxes. The rows of an image have to agree in everything but their labels."""
+    columns = {}
+    if labels and (labels.several or _disagreements(groups, labels.rows)):
+        joined = [_joined([labels.rows[row] for row in group.rows]) for group in groups]
+        columns["labels"] = Column(Labels(labels.names, ids=labels.ids, of=None), joined)
+    elif labels:
+        columns["label"] = Column(Label(labels.names, ids=labels.ids), _of_first_rows(groups, labels.first_labels()))
+    for name in table.columns:
+        dtype, values = _typed(table, name)
+        disagreements = _disagreements(groups, values)
+        unread = None if dtype else _unread_content(table, name)
         for first, row in disagreements:
             cause = f"line {table.lines[first]} has the same image, with another {table.headings[name]}."
             # A rare disagreement is a slip. A common one means that the rows are objects of a kind that is not read.
-            if unread or 100 * len(disagreements) > len(self._groups):
+            if unread or 100 * len(disagreements) > len(groups):
                 reason = unread or "Only boxes and labels may differ between the rows of an image."
                 raise table.unclear(row, cause, f"{reason}\nTo do without the column, give --skip-column {name}.")
             table.fault(row, cause)
-        return _Column(Text() if kind is str else Array(_DTYPES[kind]), values)
+        columns[_free_name(name, columns)] = Column(Array(dtype) if dtype else Text(), _of_first_rows(groups, values))
+    return columns
 
-    def _beside_boxes(self, boxes: BoxColumn, kind: type, values: list[Value]) -> _Column:
-        """A column in a table of boxes. Numbers describe a box, unless a row without a box has one too."""
+
+def columns_with_boxes(
+    table: Table, groups: list[Group], boxes: BoxColumn, labels: LabelColumn | None
+) -> dict[str, Column]:
+    """The fields of a table of boxes. Numbers describe a box, unless a row without a box has one too."""
+    box_rows = [
+        None if boxes.rows[rows[0]] is None else [row for row in rows if boxes.rows[row]] for *_, rows in groups
+    ]
+
+    def of_boxes(field: Field, values: Sequence[object]) -> Column:
+        return Column(field, [None if rows is None else [values[row] for row in rows] for rows in box_rows])
+
+    columns = {"boxes": of_boxes(Boxes(), boxes.rows)}
+    if labels:
+        for row, (box, own) in enumerate(zip(boxes.rows, labels.rows)):
+            if box and len(own or ()) != 1:
+                table.fault(row, f"the box has {'several classes' if own else 'no class'}.")
+        columns["labels"] = of_boxes(Labels(labels.names, ids=labels.ids), labels.first_labels())
+    for name in table.columns:
+        dtype, values = _typed(table, name)
         in_row_without_box = any(not box and value is not None for box, value in zip(boxes.rows, values))
-        if (kind is str or in_row_without_box) and not self._disagreements(values):
-            return _Column(Text() if kind is str else Array(_DTYPES[kind]), values)
-        if kind is str:
-            texts = [str(value or "") for value in values]
-            return _Column(Labels(class_order(texts)), texts, "one for each box")
-        if any(box and value is None for box, value in zip(boxes.rows, values)):
-            kind, values = float, [np.nan if value is None else float(value) for value in values]
-        return _Column(Array(_DTYPES[kind], of="boxes"), values, "one for each box")
+        if (in_row_without_box or not dtype) and not _disagreements(groups, values):
+            column = Column(Array(dtype) if dtype else Text(), _of_first_rows(groups, values))
+        elif not dtype:
+            texts = [text or "" for text in values]
+            column = of_boxes(Labels(class_order(texts)), texts)
+        elif any(box and value is None for box, value in zip(boxes.rows, values)):
+            column = of_boxes(Array("float64", of="boxes"), np.array(values, float).tolist())  # None becomes NaN.
+        else:
+            column = of_boxes(Array(dtype, of="boxes"), values)
+        columns[_free_name(name, columns)] = column
+    return columns
 
-    def _disagreements(self, values: Sequence[object]) -> list[tuple[int, int]]:
-        """For each image whose rows have different values: its first row, and the first that differs."""
-        found = []
-        for first, *others in self._groups:
-            if others and (differing := [row for row in others if values[row] != values[first]]):
-                found.append((first, differing[0]))
-        return found
 
-    def _free_name(self, name: str) -> str:
-        """A field name that neither a batch nor another column uses."""
-        while name in _TAKEN or name in self._columns or name.endswith(("_shape", "_present")):
-            name += "_csv"
-        return name
+def _of_first_rows(groups: list[Group], values: Sequence[Any]) -> list[Any]:
+    return [values[group.rows[0]] for group in groups]
 
-    def item(self, key: str, image: File | None, group: Group) -> Item:
-        table, boxes, first = self._table, self._boxes, group[0]
-        item = Item(key, {"image": image}, file=table.files[first], line=table.lines[first])
-        item.error = next((table.faults[row] for row in group if row in table.faults), None)
-        if item.error:
-            return item
-        for name, column in self._columns.items():
-            if (value := self._gather(column, group)) is not None:
-                item.values[name] = value
-        if boxes and boxes.sizes:
-            item.declared = boxes.sizes[first]
-        if boxes and boxes.are_fractions and "boxes" in item.values:
-            item.annotate = partial(_in_pixels, item.values["boxes"])
-        return item
 
-    def _gather(self, column: _Column, group: Group) -> object:
-        values = [column.values[row] for row in group]
-        if column.gather == "one for each box" and self._boxes:
-            boxes = [self._boxes.rows[row] for row in group]
-            return None if boxes[0] is None else [value for value, box in zip(values, boxes) if box]
-        if column.gather == "all labels":
-            lists = [labels for labels in values if isinstance(labels, tuple)]
-            return list(dict.fromkeys(label for labels in lists for label in labels)) if lists else None
-        return values[0]
+def _joined(labels_by_row: list[tuple[int, ...] | None]) -> list[int] | None:
+    labelled = [labels for labels in labels_by_row if labels is not None]
+    return list(dict.fromkeys(chain(*labelled))) if labelled else None
 
-    def schema(self, items: list[Item]) -> dict[str, Field]:
-        """The fields that any of a split's samples has. Those that some lack are optional."""
-        samples = [item.values for item in items if not item.error]
-        schema = {}
-        for name, column in self._columns.items():
-            if count := sum(name in values for values in samples):
-                schema[name] = replace(column.field, optional=count < len(samples))
-        return schema
+
+def _disagreements(groups: list[Group], values: Sequence[object]) -> list[tuple[int, int]]:
+    """For each image whose rows have different values: its first row, and the first that differs."""
+    found = []
+    for first, *others in (group.rows for group in groups if len(group.rows) > 1):
+        if differing := [row for row in others if values[row] != values[first]]:
+            found.append((first, differing[0]))
+    return found
+
+
+def _free_name(name: str, taken: Collection[str]) -> str:
+    """A field name that neither a batch nor another column uses."""
+    while name in _TAKEN or name in taken or name.endswith(("_shape", "_present")):
+        name += "_csv"
+    return name
+
+
+def _typed(table: Table, name: str) -> tuple[str | None, list[Any]]:
+    """The simplest type that loses nothing of a column, or None for text, and the values. A missing one is None."""
+    cells, distinct = table.columns[name], table.distinct(name)
+    if distinct and all(cell.lower() in TRUTH for cell in distinct):
+        return "bool", [TRUTH.get(str(cell).lower()) for cell in cells]
+    if distinct and all(map(is_number, distinct)) and not any(map(CODE.match, distinct)):
+        values = table.numbers(name)
+        if len(values) == len(distinct):
+            are_whole = all(isinstance(value, int) for value in values.values())
+            return "int64" if are_whole else "float64", [values.get(cell or "") for cell in cells]
+    words = [cell for cell in distinct[:10_000] if not is_number(cell)]
+    if unread := _unread_content(table, name):
+        table.messages.append(f"The column {name} is kept as text. {unread}")
+    elif 0 < 2 * len(words) <= len(distinct[:10_000]):
+        table.messages.append(f"The column {name} is kept as text, since {words[0]!r} is no number.")
+    return None, [cell or None for cell in cells]
 
 
 def _unread_content(table: Table, name: str) -> str | None:
@@ -153,8 +139,3 @@ def _unread_content(table: Table, name: str) -> str | None:
     if re.fullmatch(BOX_HEADING, plain(name)):
         return "To read one box from each cell, give --box-format xyxy, xywh or cxcywh."
     return "Its numbers are not read as boxes, points or masks."
-
-
-def _in_pixels(boxes: list[Box], sizes: Sizes) -> dict[str, np.ndarray]:
-    height, width = sizes.source
-    return {"boxes": np.reshape(boxes, (-1, 4)) * (width, height, width, height)}

@@ -4,19 +4,17 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
 from shardrec import InputError
-from shardrec.conversion import File
-
-from ..common.images import SUFFIXES
+from shardrec.conversion import IMAGE_SUFFIXES, File
 
 _SEPARATORS = ",;\t|"
 _HEAD_BYTES, _HEAD_ROWS = 1 << 18, 50
-_IMAGE_SUFFIXES = tuple(SUFFIXES)
+_IMAGE_SUFFIXES = tuple(IMAGE_SUFFIXES)
 _IMAGE_HEADING = re.compile(r"(image|img|file)?(file)?(name|path|id)?|fname")
 
 Row = tuple[int, list[str]]  # The number of its first line, and its cells.
@@ -72,24 +70,17 @@ def find_header(file: File, image_heading: str | None) -> Header | None:
         with suppress(InputError):  # Reading the whole file reports it, if this is the right separator.
             rows.extend(islice(read_rows(text, separator, strict=False), _HEAD_ROWS))
         if image_heading:
-            headers.append(_with_heading(rows, separator, image_heading))
+            headers.append(_first_with(rows, separator, lambda cell: plain(cell) == plain(image_heading)))
         else:
-            headers.append(_above_first_image(rows, separator) or _with_usual_heading(rows, separator))
+            headers.append(_above_first_image(rows, separator) or _first_with(rows, separator, _image_rank))
     return max(filter(None, headers), key=lambda header: (header.certainty, len(header.headings)), default=None)
 
 
-def _with_heading(rows: list[Row], separator: str, heading: str) -> Header | None:
+def _first_with(rows: list[Row], separator: str, is_heading: Callable[[str], object]) -> Header | None:
+    """The first row that has a heading for the images. This serves files that name images without their suffixes."""
     for position, (_, cells) in enumerate(rows):
-        if columns := [column for column, cell in enumerate(cells) if plain(cell) == plain(heading)]:
-            return _header_at(rows, position, separator, columns, certainty=1)
-    return None
-
-
-def _with_usual_heading(rows: list[Row], separator: str) -> Header | None:
-    """The first row with a heading such as `image_id`, for files that name images without their suffixes."""
-    for position, (_, cells) in enumerate(rows):
-        if any(map(_image_rank, cells)):
-            return _header_at(rows, position, separator, list(range(len(cells))), certainty=0)
+        if columns := [column for column, cell in enumerate(cells) if is_heading(cell)]:
+            return _header_at(rows, position, separator, columns, certainty=0)
     return None
 
 

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..common.naming import class_ids, class_order
-from ..common.text import some
+from ..common.names import class_ids, class_order
+from ..common.reporting import some
 from .header import plain
 from .table import Table
 from .values import MISSING, are_flags, flag
@@ -28,6 +28,9 @@ class LabelColumn:
     ids: list[int] | None
     rows: list[tuple[int, ...] | None]  # Each row's labels, or None where it is not labelled.
     several: bool  # Whether the column is one of lists, however long they are.
+
+    def first_labels(self) -> list[int | None]:
+        return [labels[0] if labels else None for labels in self.rows]
 
 
 def take_labels(table: Table, headings: Sequence[str], separator: str | None, boxed: bool) -> LabelColumn | None:
@@ -51,7 +54,7 @@ def take_labels(table: Table, headings: Sequence[str], separator: str | None, bo
 
 def _usual_columns(table: Table, boxed: bool) -> list[str]:
     for name in filter(None, map(table.find, _HEADINGS)):
-        is_regression = name == "target" and any(_FRACTIONAL.fullmatch(cell or "") for cell in set(table.columns[name]))
+        is_regression = name == "target" and any(map(_FRACTIONAL.fullmatch, table.distinct(name)))
         if not is_regression:
             return [name]
     flags = [] if boxed else [name for name, cells in table.columns.items() if are_flags(cells)]
@@ -87,7 +90,7 @@ def _from_text(table: Table, name: str, separator: str | None) -> LabelColumn:
 
 def _separator(table: Table, name: str) -> str:
     """Commas and spaces occur within names, so they separate labels only under a heading such as `labels`."""
-    cells = [cell for cell in dict.fromkeys(table.columns[name]) if cell and cell not in MISSING]
+    cells = table.distinct(name)
     if cells and all(map(_is_list, cells)):
         return ","
     is_plural = plain(name) in _PLURAL_HEADINGS

@@ -1,15 +1,14 @@
 """Reading CSV files into one table of text, which remembers the file and the line of each row."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from shardrec import InputError, UsageError
 from shardrec.conversion import File, LayoutError, located
 
-from ..common.text import some
-from .header import Header, field_name, find_header, plain, read_rows
-from .values import AmbiguousNumberError
+from ..common.reporting import some
+from .header import field_name, find_header, plain, read_rows
+from .values import MISSING, numbers
 
 Cells = list[str | None]  # One column. A cell is None in the rows of a file that lacks the column.
 
@@ -18,7 +17,8 @@ class Table:
     """The rows of all the files. A step that explains a column removes it from `columns`."""
 
     def __init__(self, files: Sequence[File], image_heading: str | None, decimal: str | None) -> None:
-        self.decimal = decimal
+        self._decimal = decimal
+        self.states_splits = False  # Whether a column or the name of each file says which split the rows are in.
         self.paths: list[str] = []  # The cells of the images' column.
         self.files: list[File] = []
         self.lines: list[int] = []
@@ -30,6 +30,8 @@ class Table:
         for file in files:
             with located(file=file):
                 self._read(file, image_heading)
+        if not self.paths:
+            raise InputError("there are no rows below the header.", file=files[0])
         for cells in self.columns.values():
             cells += [None] * (len(self.paths) - len(cells))
 
@@ -43,7 +45,7 @@ class Table:
         if not header.headings:
             raise InputError("there is no header row.", hint="Add one, such as filename,xmin,ymin,xmax,ymax,class.")
         if header.separator == ";":  # The locales that separate with semicolons write a thousand as 1.000.
-            self.decimal = self.decimal or "either"
+            self._decimal = self._decimal or "either"
         start, width = len(self.paths), len(header.headings)
         rows: list[list[str]] = []
         for line, cells in read_rows(text, header.separator):
@@ -55,28 +57,41 @@ class Table:
                 self.fault(start + len(rows), f"the row has {len(cells)} cells, and the header has {width}.")
             rows.append(cells + [""] * (width - len(cells)))
         self.paths += [cells[header.image_column] for cells in rows]
-        self._add_columns(file, header, rows, start)
 
-    def _add_columns(self, file: File, header: Header, rows: list[list[str]], start: int) -> None:
         own = self.names_in[file] = set()
-        for number, heading in enumerate(header.headings):
-            cells, name = [row[number] for row in rows], field_name(heading)
-            if number == header.image_column:
+        for number, (heading, cells) in enumerate(zip(header.headings, zip(*rows) if rows else [()] * width)):
+            name = field_name(heading) or f"column_{number + 1}"
+            is_filler = not any(cells) or (number == 0 and all(map(str.isdigit, cells)))  # pandas numbers its rows.
+            if number == header.image_column or (is_filler and not field_name(heading)):
                 continue
-            if not name and number > 0:
-                for row, cell in enumerate(cells, start):
-                    if cell:
-                        self.fault(row, f"the cell {cell!r} is under no heading.")
-                continue
-            if not name and (not any(cells) or all(map(str.isdigit, cells))):
-                continue  # pandas writes its row numbers under no heading.
-            name = name or "column_1"
             if name in own:
                 raise InputError(f"two columns are headed {heading!r}.", line=header.line)
+            if number > 0 and not field_name(heading):  # A stray separator has shifted these cells.
+                for row in (row for row, cell in enumerate(cells, start) if cell):
+                    self.fault(row, f"the cell {cells[row - start]!r} is under no heading.")
+                continue
             own.add(name)
             self.headings.setdefault(name, heading or name)
             column = self.columns.setdefault(name, [])
-            column += [None] * (start - len(column)) + cells
+            column += [None] * (start - len(column)) + list(cells)
+
+    def distinct(self, name: str) -> list[str]:
+        """The different cells of a column, without those that stand for no value."""
+        return [cell for cell in dict.fromkeys(self.columns[name]) if cell and cell not in MISSING]
+
+    def numbers(self, *names: str) -> dict[str, int | float]:
+        """The value of each cell of these columns that is a number. The decimal mark is the one that more cells fit."""
+        cells = [cell for name in names for cell in self.distinct(name)]
+        if self._decimal != "either" and (self._decimal or "," not in "".join(cells)):
+            return numbers(cells, self._decimal or "point")
+        point, comma = numbers(cells, "point"), numbers(cells, "comma")
+        if point.keys() == comma.keys() and (
+            cell := next((each for each in point if point[each] != comma[each]), None)
+        ):
+            row = min(self.columns[name].index(cell) for name in names if cell in self.columns[name])
+            cause = f"the mark in {cell!r} may be for decimals or for thousands."
+            raise self.unclear(row, cause, "Give --decimal comma or --decimal point.")
+        return max(point, comma, key=len)
 
     def find(self, pattern: str) -> str | None:
         """The first column whose heading, as `plain` gives it, matches."""
@@ -96,12 +111,3 @@ class Table:
     def unclear(self, row: int, cause: str, hint: str) -> LayoutError:
         """The error for a row which shows that the table cannot be read as it is."""
         return LayoutError(cause, file=self.files[row], line=self.lines[row], hint=hint)
-
-    @contextmanager
-    def reading_numbers(self, columns: Iterable[Cells]) -> Iterator[None]:
-        """Give an ambiguous number in these columns its file and line."""
-        try:
-            yield
-        except AmbiguousNumberError as error:
-            row = min(cells.index(error.cell) for cells in columns if error.cell in cells)
-            raise self.unclear(row, error.cause, "Give --decimal comma or --decimal point.") from None

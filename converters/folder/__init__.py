@@ -9,8 +9,10 @@ from shardrec import InputError, Label
 from shardrec.conversion import File, Item, LayoutError, Listing, Source, Split, located, members, option, sniff
 
 from ..common.images import IMAGENET_CLASS, image_field, is_image
-from ..common.naming import class_order, keys_of
-from ..common.text import some
+from ..common.names import class_order
+from ..common.naming import keys_of
+from ..common.reporting import some
+from ..common.splits import joined_train
 from .annotations import unread_annotations
 from .layout import LAYOUTS, SplitImages, divide
 
@@ -52,6 +54,9 @@ def describe(source: Source, options: Options) -> Listing:
     classes = [each for split in splits.values() for each in split.classes.items()]
     if nested := [name for name, files in classes if files[0].folder != files[-1].folder]:
         listing.messages.append(f"Subfolders count as part of their class, in: {some(dict.fromkeys(nested))}.")
+    if train := splits.get("train"):  # The classes are listed above, so their folders are left out of these paths.
+        labelled = [f"{train.top}{image.base}" for files in train.classes.values() for image in files]
+        listing.messages += joined_train({"train": labelled or train.loose})
     if others:
         listing.messages.append(f"Files that are not images ({len(others):,}): {some((f.inner for f in others), 3)}.")
     if not options.layout:

@@ -2,7 +2,7 @@
 
 import re
 
-from shardrec.conversion import File
+from shardrec.conversion import ANNOTATION_SUFFIXES, File
 
 from ..common.lists import LIST_SUFFIXES
 from ..common.splits import split_in
@@ -10,7 +10,7 @@ from ..common.text import head
 
 _MOST_READ, _HEAD_BYTES = 64, 1 << 16
 _TABLES = ".csv", ".tsv", *LIST_SUFFIXES
-_DATA = re.compile(r"\.((geo|nd)?jsonl?|xml|ya?ml|mat|np[yz]|pkl|h5|parquet|xlsx?|pts|cls|shp)")
+_DATA = {*ANNOTATION_SUFFIXES, *_TABLES, ".cls", ".ndjson", ".pts", ".shp"}
 _PROSE = re.compile(r"readme|licen[cs]e|credit|attribution|md5|sha\d|checksum", re.IGNORECASE)
 _LABELS = re.compile(r"label|anno|ground.?truth|(?<![a-z])gt(?![a-z])", re.IGNORECASE)
 _NAME_END = re.compile(r"""[\r\n\t/\\"',;|<>]""")
@@ -18,8 +18,7 @@ _NAME_END = re.compile(r"""[\r\n\t/\\"',;|<>]""")
 
 def unread_annotations(others: list[File], images: list[File], has_classes: bool, splits: int) -> list[File]:
     """Those of `others` that are named after an image, or that say something about images which the folders do not."""
-    data_files = [file for file in others if file.suffix in _TABLES or _DATA.fullmatch(file.suffix)]
-    candidates = [file for file in data_files if not _PROSE.search(file.stem)]
+    candidates = [file for file in others if file.suffix in _DATA and not _PROSE.search(file.stem)]
     if not candidates:
         return []
     bases, stems = {image.base for image in images}, {image.stem for image in images}

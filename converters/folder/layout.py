@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from shardrec.conversion import File, LayoutError
 
+from ..common.reporting import some
 from ..common.splits import is_split, split_in
-from ..common.text import some
 
 LAYOUTS = "split/class", "class/split", "class", "split", "flat"
 _NO_CLASS = re.compile(

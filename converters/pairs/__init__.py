@@ -7,17 +7,19 @@ values unless --remap, --threshold or --colors changes them. None is ignored unl
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 from shardrec import InputError, UsageError
-from shardrec.conversion import File, Item, Listing, Picture, Source, Split, located, option
+from shardrec.conversion import File, Item, Listing, Source, Split, located, option
 
 from ..common.images import image_field, is_image
 from ..common.masks import MaskOptions, MaskRules
-from ..common.naming import common_folder, keys_of
-from ..common.splits import overlap
-from ..common.text import some
-from . import listfiles, roles
+from ..common.naming import keys_of, top_folders
+from ..common.reporting import some
+from ..common.splits import joined_train, overlap
+from .listfiles import from_paths, name_lists_among, path_lists_among, paths_per_line, regrouped
 from .matching import Pair, Pairing, look_paired, match
+from .roles import Sides, beside_image_folders, names_masks, separate, with_mask_folder
 
 
 @dataclass(frozen=True)
@@ -27,23 +29,21 @@ class Options(MaskOptions):
 
 
 def recognises(source: Source) -> bool:
-    return bool(listfiles.path_lists_among(source.files)) or look_paired(list(filter(is_image, source.files)))
+    return bool(path_lists_among(source.files)) or look_paired(list(filter(is_image, source.files)))
 
 
 def describe(source: Source, options: Options) -> Listing:
-    rules = MaskRules.given(options)
+    rules, listing = MaskRules.given(options), Listing({})
     with located(file=source.label):
-        pairing = _pairing(source, options)
-        pairs = pairing.pairs()
+        pairing = _pairing(source, options, listing.messages)
+        pairs = list(chain(*pairing.values()))
         masks = [pair.mask for pair in pairs if pair.image and pair.mask]
         if not masks:
             raise _nothing_pairs(pairs)
         rules, contents = rules.fitted(masks)
     image, mask = image_field([pair.image for pair in pairs if pair.image]), rules.field()
-
-    listing = Listing({}, pairing.messages + rules.messages(contents))
-    listing.messages += overlap([pair.image.name for pair in split if pair.image] for split in pairing.splits.values())
-    for name, split in pairing.splits.items():
+    listing.messages += rules.messages(contents) + overlap(_images(pairing).values())
+    for name, split in pairing.items():
         unlabelled = "test" in name.lower() and not any(pair.mask for pair in split)
         schema = {"image": image} if unlabelled else {"image": image, "mask": mask}
         listing.splits[name] = Split(schema, list(_items(split, unlabelled, rules)))
@@ -52,59 +52,60 @@ def describe(source: Source, options: Options) -> Listing:
     return listing
 
 
-def _pairing(source: Source, options: Options) -> Pairing:
+def _images(pairing: Pairing) -> dict[str, list[File]]:
+    return {name: [pair.image for pair in pairs if pair.image] for name, pairs in pairing.items()}
+
+
+def _pairing(source: Source, options: Options, messages: list[str]) -> Pairing:
     lists = source.given()
-    if any(listfiles.paths_per_line(file) > 1 for file in lists):
-        return listfiles.from_paths(lists, source)
+    if any(paths_per_line(file) > 1 for file in lists):
+        return from_paths(lists, source, messages)
     sides = _two_sides(source)
-    if not (sides or lists or options.mask_folder) and (found := listfiles.path_lists_among(source.files)):
-        return listfiles.from_paths(found, source)
+    if not (sides or lists or options.mask_folder) and (found := path_lists_among(source.files)):
+        return from_paths(found, source, messages)
 
     images, masks = _images_and_masks(source, sides, options)
-    pairing = match(images, masks, options.mask_suffix)
-    mask_folders = _top_folders(images + masks, masks)
-    are_apart = set(mask_folders).isdisjoint(_top_folders(images + masks, images))
-    if are_apart and not sides and not all(map(roles.names_masks, mask_folders)):
-        pairing.messages.append(f"Masks are taken from {some(mask_folders)}.")
-    if len(pairing.splits) == 1:
-        lists = lists or listfiles.name_lists_among(source.files)
-        if not lists and len(folders := _top_folders(images, images)) > 1:
-            pairing.messages.append(f"These folders are taken as one split: {some(folders)}.")
-    return listfiles.regrouped(pairing, lists) if lists else pairing
+    pairing = match(images, masks, options.mask_suffix, messages)
+    if not sides:
+        folders = [{file.folder for file in files} for files in (images, masks)]
+        image_tops, mask_tops = (top_folders(own, set.union(*folders)) for own in folders)
+        if set(mask_tops).isdisjoint(image_tops) and not all(map(names_masks, mask_tops)):
+            messages.append(f"Masks are taken from {some(mask_tops)}.")
+    if lists := lists or (name_lists_among(source.files) if len(pairing) == 1 else []):
+        return regrouped(list(chain(*pairing.values())), lists, messages)
+    messages += joined_train(_images(pairing))
+    return pairing
 
 
-def _two_sides(source: Source) -> roles.Sides | None:
+def _two_sides(source: Source) -> Sides | None:
     """The files of each, if the source was given as IMAGES MASKS."""
     roots = list({root.name: root for root in source.roots if not root.given}.values())
     if len(roots) != 2:
         return None
     first, second = (list(filter(is_image, root.files)) for root in roots)
-    first_is_masks, second_is_masks = (roles.names_masks(root.name.rpartition("/")[2]) for root in roots)
+    first_is_masks, second_is_masks = (names_masks(root.name.rpartition("/")[2]) for root in roots)
     if first_is_masks and not second_is_masks:
         raise UsageError(f"give the images first and the masks second: {roots[1].label} {roots[0].label}")
-    each_has_both = look_paired(first) or look_paired(second)  # The two are then splits, or parts of one set.
-    return (first, second) if (second_is_masks and not first_is_masks) or not each_has_both else None
+    named_so = second_is_masks and not first_is_masks
+    # Where either holds whole pairs, the two are splits, or parts of one set.
+    return (first, second) if named_so or not (look_paired(first) or look_paired(second)) else None
 
 
-def _images_and_masks(source: Source, sides: roles.Sides | None, options: Options) -> roles.Sides:
+def _images_and_masks(source: Source, sides: Sides | None, options: Options) -> Sides:
+    if sides and not options.mask_folder:
+        return sides
     # A list that is given as a source brings its whole folder, which counts only if no other source does.
     roots = [root for root in source.roots if not root.given] or source.roots[:1]
-    files = list(dict.fromkeys(file for root in roots for file in root.files if is_image(file)))
+    files = list({file.name: file for root in roots for file in root.files if is_image(file)}.values())
     if options.mask_folder:
-        images, masks = roles.with_mask_folder(files, options.mask_folder.strip("/"))
+        images, masks = with_mask_folder(files, options.mask_folder.strip("/"))
         if not masks:
             raise UsageError(f"there are no masks in a folder named {options.mask_folder!r}.")
         return images, masks
-    images, masks = sides or roles.separate(files, options.mask_suffix)
+    images, masks = separate(files, options.mask_suffix)
     if not masks and len(roots) > 2:  # The sources may be the images and the masks of each split.
-        return roles.beside_image_folders(files)
+        return beside_image_folders(files)
     return images, masks
-
-
-def _top_folders(among: list[File], files: list[File]) -> list[str]:
-    """The folders that hold `files`, at the level where the paths of `among` first differ."""
-    top = len(common_folder({file.folder for file in among}))
-    return sorted({file.folder[top:].partition("/")[0] or "." for file in files})
 
 
 def _items(pairs: list[Pair], unlabelled: bool, rules: MaskRules) -> Iterator[Item]:
@@ -117,13 +118,9 @@ def _items(pairs: list[Pair], unlabelled: bool, rules: MaskRules) -> Iterator[It
         elif error or not (mask or unlabelled):
             yield Item(next(keys), file=image, error=error or InputError("this image has no mask."))
         elif mask:
-            yield Item(next(keys), {"image": image}, partial(_load, rules, mask), file=mask, size=mask.size)
+            yield Item(next(keys), {"image": image}, partial(rules.load, mask), file=mask, size=mask.size)
         else:
             yield Item(next(keys), {"image": image})
-
-
-def _load(rules: MaskRules, mask: File) -> dict[str, Picture]:
-    return {"mask": rules.read(mask)}
 
 
 def _nothing_pairs(pairs: list[Pair]) -> InputError:

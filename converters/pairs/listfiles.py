@@ -3,20 +3,20 @@
 import re
 from collections import defaultdict
 from functools import partial
+from itertools import chain
 
 from shardrec import InputError
 from shardrec.conversion import File, LayoutError, Source
 
-from ..common.lists import LIST_SUFFIXES, image_paths, is_comment, list_lines, read_list
+from ..common.lists import LIST_SUFFIXES, image_paths, is_comment, list_lines, lists_by_split, read_list
 from ..common.naming import path_parts
+from ..common.reporting import some
 from ..common.splits import is_split, split_in, split_of_list
-from ..common.text import some
 from .matching import Pair, Pairing
 from .roles import MASK_STEM, names_masks
 
 _HEAD_BYTES, _MOST_LISTS = 4096, 64
 _HEADING = re.compile(r"((image|img|file)[ _]?)?(image|file|name|path|id)s?([\s,;|]|$)", re.IGNORECASE)
-_CHOOSE_LISTS = "Give the lists to use as SOURCE."
 
 
 def path_lists_among(files: list[File]) -> list[File]:
@@ -32,9 +32,7 @@ def name_lists_among(files: list[File]) -> list[File]:
     lists = [file for file in files if file.suffix in LIST_SUFFIXES and is_split(file.stem)]
     tables = [file for file in files if file.suffix == ".csv" and is_split(file.stem)]
     lists = lists or (tables if len(tables) > 1 else [])
-    if len({file.stem for file in lists}) < len(lists):
-        raise LayoutError(f"several lists name the splits: {some(lists)}.", hint=_CHOOSE_LISTS)
-    return _without_unions(lists)
+    return _without_unions(list(lists_by_split((file.stem, file) for file in lists).values()))
 
 
 def paths_per_line(file: File) -> int:
@@ -54,22 +52,24 @@ def _split(file: File, lists: list[File]) -> str:
     return split_of_list(file) or (file.stem if len(lists) > 1 else "train")
 
 
-def from_paths(lists: list[File], source: Source) -> Pairing:
+def from_paths(lists: list[File], source: Source, messages: list[str]) -> Pairing:
     """The pairs in lists of `image mask` lines."""
-    pairing = Pairing(messages=[f"Pairs are those in {some(file.inner for file in lists)}."])
-    first_listed: dict[tuple[str, File], tuple[File, File | None]] = {}
+    messages.append(f"Pairs are those in {some(file.inner for file in lists)}.")
+    pairing: Pairing = defaultdict(list)
+    first_listed: dict[tuple[str, str], tuple[File, File | None]] = {}
     for file in lists:
         split, width = _split(file, lists), paths_per_line(file)
         for line, paths in _path_lines(file):
             try:
                 image, mask = _found(paths, width, file.folder, source)
-                other_list, other_mask = first_listed.setdefault((split, image), (file, mask))
+                other_list, other_mask = first_listed.setdefault((split, image.name), (file, mask))
                 if (other_list, other_mask) != (file, mask):
-                    raise LayoutError(f"{other_list} lists {paths[0]} for {split} too.", hint=_CHOOSE_LISTS)
+                    cause = f"{other_list} lists {paths[0]} for {split} too."
+                    raise LayoutError(cause, hint="Give the lists to use as SOURCE.")
                 pair = Pair(image, mask)
             except InputError as error:
                 pair = Pair(None, None, error.at(file=file, line=line).with_traceback(None))
-            pairing.splits[split].append(pair)
+            pairing[split].append(pair)
     return pairing
 
 
@@ -102,32 +102,29 @@ def _found(paths: list[str], width: int, near: str, source: Source) -> tuple[Fil
         if not (file := source.find(path, near)):
             raise InputError(f"{path} is missing.", hint="If it lies elsewhere, give its folder as another SOURCE.")
         files.append(file)
-    if files[0] in files[1:]:
+    if len(files) == 2 and files[0] is files[1]:
         raise LayoutError(f"both paths lead to {files[0]}.", hint="Give the masks' folder as another SOURCE.")
     return files[0], files[1] if len(files) == 2 else None
 
 
-def regrouped(pairing: Pairing, lists: list[File]) -> Pairing:
+def regrouped(pairs: list[Pair], lists: list[File], messages: list[str]) -> Pairing:
     """The pairs whose images the lists name, in the lists' splits."""
     by_name = defaultdict(list)
-    for pair in pairing.pairs():
+    for pair in pairs:
         for name in {pair.image.stem, pair.image.base} if pair.image else ():
             by_name[name].append(pair)
-    result = Pairing(messages=[*pairing.messages, f"Splits are those in {some(file.inner for file in lists)}."])
+    messages.append(f"Splits are those in {some(file.inner for file in lists)}.")
+    pairing: Pairing = defaultdict(list)
     for file in lists:
         entries = read_list(file, partial(_named, by_name))
         if entries and not entries[0].found and _HEADING.match(entries[0].name):
             del entries[0]
-        for entry in entries:
-            error = entry.error or InputError(f"no image is named {entry.name!r}.", file=file, line=entry.line)
-            result.splits[_split(file, lists)].append(entry.found or Pair(None, None, error))
-    if not result.splits:
-        raise InputError("the list is empty.", file=lists[0])
-    listed = {pair.image for pair in result.pairs() if pair.image}
-    unlisted = [pair.image or pair.mask for pair in pairing.pairs() if pair.image not in listed]
+        pairing[_split(file, lists)] += [entry.found or Pair(None, None, entry.error) for entry in entries]
+    listed = {pair.image for pair in chain(*pairing.values()) if pair.image}
+    unlisted = [pair.image or pair.mask for pair in pairs if pair.image not in listed]
     if names := [file.base for file in unlisted if file]:
-        result.messages.append(f"In no list, and not converted ({len(names):,}): {some(names, 3)}.")
-    return result
+        messages.append(f"In no list, and not converted ({len(names):,}): {some(names, 3)}.")
+    return {split: own for split, own in pairing.items() if own}
 
 
 def _named(by_name: dict[str, list[Pair]], path: str) -> Pair | None:

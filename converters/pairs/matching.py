@@ -3,17 +3,27 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import chain
 
 from shardrec import InputError
-from shardrec.conversion import File, LayoutError
+from shardrec.conversion import IMAGE_SUFFIXES, File, LayoutError
 
-from ..common.images import SUFFIXES
 from ..common.naming import common_folder
+from ..common.reporting import some
 from ..common.splits import is_split, split_in, splits_of
-from ..common.text import some
-from . import roles
-from .roles import IMAGE_FOLDER, IMAGE_WORD, MASK_FOLDER, MASK_STEM, MASK_WORD, Name
+from .roles import (
+    IMAGE_FOLDER,
+    IMAGE_WORD,
+    MASK_FOLDER,
+    MASK_STEM,
+    MASK_WORD,
+    Name,
+    added_suffix,
+    is_jpeg,
+    names_masks,
+    separate,
+)
 
 _ROLE_PREFIX = re.compile(rf"^(?:{MASK_WORD}|{IMAGE_WORD})[\W_]?(?=\d)", re.IGNORECASE)  # As in img_7 and mask_7.
 _IMAGE_SUFFIX = re.compile(r"(?<=.)[\W_][a-z][a-z\d]*$", re.IGNORECASE)  # As in 7_sat beside 7_mask.
@@ -29,43 +39,35 @@ class Pair:
     error: InputError | None = None
 
 
-@dataclass
-class Pairing:
-    splits: dict[str, list[Pair]] = field(default_factory=lambda: defaultdict(list))
-    messages: list[str] = field(default_factory=list)
-
-    def pairs(self) -> list[Pair]:
-        return [pair for split in self.splits.values() for pair in split]
+Pairing = dict[str, list[Pair]]  # The pairs of each split.
 
 
 def look_paired(files: Sequence[File]) -> bool:
     """Whether many of these files are masks that are named after others of them."""
-    images, masks = roles.separate(files)
+    images, masks = separate(files)
     if not images or 10 * len(masks) < len(images):
         return False
     roles_named = MASK_STEM.search(masks[0].stem) or any(map(IMAGE_FOLDER.search, {file.folder for file in images}))
-    if not roles_named and all(map(roles.is_jpeg, masks)):
+    if not roles_named and all(map(is_jpeg, masks)):
         return False  # These are more likely a class of photographs, such as of people in masks.
     matched = max(_suffix_counts(images, masks).values(), default=0)
-    if roles_named or roles.names_masks(masks[0].folder):
-        return 2 * matched >= min(len(masks), len(images))
     # Where no name says "mask", a few files may be named after others by chance.
-    return 2 * matched >= min(len(masks), len(images)) and 3 * matched >= len(images)
+    is_no_chance = bool(roles_named) or names_masks(masks[0].folder) or 3 * matched >= len(images)
+    return is_no_chance and 2 * matched >= min(len(masks), len(images))
 
 
-def match(images: Sequence[File], masks: Sequence[File], given_suffix: str | None) -> Pairing:
+def match(images: Sequence[File], masks: Sequence[File], given_suffix: str | None, messages: list[str]) -> Pairing:
     """Pair the files of the same split, subfolder and stem. The masks' stems may all have one suffix more."""
     suffix, masks = _without_file_type(given_suffix, masks)
     image_splits, mask_splits = splits_of(file.folder for file in images), splits_of(file.folder for file in masks)
     image_scopes, mask_scopes = _scopes(image_splits, mask_splits)
     mask_names = _names(masks, mask_scopes)
     image_names, suffixes = _align(_names(images, image_scopes), mask_names, suffix)
-    pairing = Pairing()
     if suffix is None:
         counts = Counter(found for found in suffixes if found is not None)
         suffix = _choose_suffix(counts, len(images))
         if suffix or len(counts) > 1:
-            pairing.messages.append(f"Masks are the files named *{suffix}. Choose others with --mask-suffix.")
+            messages.append(f"Masks are the files named *{suffix}. Choose others with --mask-suffix.")
 
     masks_by_name: dict[Name, list[File]] = defaultdict(list)
     unused = []
@@ -76,23 +78,24 @@ def match(images: Sequence[File], masks: Sequence[File], given_suffix: str | Non
             unused.append(mask)
     if unused:
         examples = some((mask.base for mask in unused), 3)
-        pairing.messages.append(f"Files with another suffix, not converted ({len(unused):,}): {examples}.")
+        messages.append(f"Files with another suffix, not converted ({len(unused):,}): {examples}.")
 
+    pairing: Pairing = defaultdict(list)
     namesakes = Counter(image_names)
     for image, name in zip(images, image_names):
         pair = _pair(image, masks_by_name.get(name, []), namesakes[name])
-        pairing.splits[image_splits[image.folder] or "train"].append(pair)
+        pairing[image_splits[image.folder] or "train"].append(pair)
     for name, orphans in masks_by_name.items():
         if name not in namesakes:
-            pairing.splits[mask_splits[orphans[0].folder] or "train"] += [Pair(None, mask) for mask in orphans]
-    _refuse_rival_folders(pairing.pairs(), [] if given_suffix else unused)
+            pairing[mask_splits[orphans[0].folder] or "train"] += [Pair(None, mask) for mask in orphans]
+    _refuse_rival_folders(list(chain(*pairing.values())), [] if given_suffix else unused)
     return pairing
 
 
 def _without_file_type(suffix: str | None, masks: Sequence[File]) -> tuple[str | None, Sequence[File]]:
     """For a suffix such as `_seg.png`: `_seg`, and only the PNG files."""
     stem, _, file_type = (suffix or "").rpartition(".")
-    if f".{file_type.lower()}" in SUFFIXES:
+    if f".{file_type.lower()}" in IMAGE_SUFFIXES:
         return stem, [mask for mask in masks if mask.suffix == f".{file_type.lower()}"]
     return suffix, masks
 
@@ -154,7 +157,7 @@ def _suffixes(masks: list[Name], images: set[Name], given: str | None) -> list[s
     def suffix_of(scope: str, stem: str) -> str | None:
         if given and stem.endswith(given) and (scope, stem.removesuffix(given)) in images:
             return given
-        return "" if (scope, stem) in images else roles.added_suffix((scope, stem), images)
+        return "" if (scope, stem) in images else added_suffix((scope, stem), images)
 
     return [suffix_of(scope, stem) for scope, stem in masks]
 
@@ -184,6 +187,8 @@ def _choose_suffix(counts: Counter[str], images: int) -> str:
 def _refuse_rival_folders(pairs: list[Pair], unused: list[File]) -> None:
     """Raise if a folder beside the masks' holds no paired file, though its files are named after the images too."""
     whole = [(pair.image, pair.mask) for pair in pairs if pair.image and pair.mask]
+    if len(whole) == len(pairs) and not unused:
+        return
     images = [image for image, _ in whole]
     image_folders = {image.folder for image in images}
     mask_folders = {mask.folder for _, mask in whole} - image_folders

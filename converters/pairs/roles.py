@@ -44,29 +44,30 @@ def separate(files: Sequence[File], suffix: str | None = None) -> Sides:
     """The images and the masks, told apart by their folders' names, or else their own names, or else their formats."""
     roles = _folder_roles(files)
     if "masks" in roles.values() and set(roles.values()) != {"masks"}:
-        return _divided(files, {file for file in files if roles[file.folder] == "masks"})
+        return _divided(files, [file for file in files if roles[file.folder] == "masks"])
     masks = _named_as_masks(files)
     if suffix:
-        masks |= {file for file in files if file.base.endswith(suffix) or file.stem.endswith(suffix)}
+        masks += [file for file in files if file.base.endswith(suffix) or file.stem.endswith(suffix)]
     return _divided(files, masks or _lossless_beside_jpeg(files))
 
 
 def beside_image_folders(files: Sequence[File]) -> Sides:
     """The files in folders that are named for images, and all the others."""
     roles = _folder_roles(files)
-    return _divided(files, {file for file in files if roles[file.folder] != "images"})
+    return _divided(files, [file for file in files if roles[file.folder] != "images"])
 
 
 def with_mask_folder(files: Sequence[File], name: str) -> Sides:
     """The images, and the masks in the folders of this name. Other folders of masks are in neither list."""
     roles = _folder_roles(files)
-    others, masks = _divided(files, {file for file in files if f"/{name}/" in f"/{file.folder}/"})
+    others, masks = _divided(files, [file for file in files if f"/{name}/" in f"/{file.folder}/"])
     named = [file for file in others if roles[file.folder] == "images"]
     return named or [file for file in others if roles[file.folder] != "masks"], masks
 
 
-def _divided(files: Sequence[File], masks: set[File]) -> Sides:
-    return [file for file in files if file not in masks], [file for file in files if file in masks]
+def _divided(files: Sequence[File], masks: list[File]) -> Sides:
+    names = {mask.name for mask in masks}
+    return [file for file in files if file.name not in names], [file for file in files if file.name in names]
 
 
 def _folder_roles(files: Sequence[File]) -> dict[str, str | None]:
@@ -86,7 +87,7 @@ def _folder_roles(files: Sequence[File]) -> dict[str, str | None]:
     return {folder: both if role == "both" else role for folder, role in roles.items()}
 
 
-def _named_as_masks(files: Sequence[File]) -> set[File]:
+def _named_as_masks(files: Sequence[File]) -> list[File]:
     """The files whose names hold a word for a mask, or end in letters that some file adds to another's name."""
     known = {(file.folder, file.stem) for file in files}
     lossless = [file for file in files if not is_jpeg(file)]
@@ -97,20 +98,20 @@ def _named_as_masks(files: Sequence[File]) -> set[File]:
             image_names.add((file.folder, file.stem.removesuffix(suffix)))
             suffixes.add(suffix)
     lengths = set(map(len, suffixes))
-    masks = {file for file in files if MASK_STEM.search(file.stem)}
+    masks = [file for file in files if MASK_STEM.search(file.stem)]
     for file in lossless:
         unnumbered = re.sub(r"[_-]\d+$", "", file.stem)
         is_further_mask = MASK_STEM.search(unnumbered) and (file.folder, unnumbered) in known  # As a_mask_1 is.
         has_suffix = any(file.stem[-length:] in suffixes for length in lengths)
         if is_further_mask or (has_suffix and (file.folder, file.stem) not in image_names):
-            masks.add(file)
+            masks.append(file)
     return masks
 
 
-def _lossless_beside_jpeg(files: Sequence[File]) -> set[File]:
+def _lossless_beside_jpeg(files: Sequence[File]) -> list[File]:
     """The files that are not JPEG, where they have folders of their own or the stems of the JPEG files."""
-    lossless = {file for file in files if not is_jpeg(file)}
+    lossless = [file for file in files if not is_jpeg(file)]
     jpeg_folders = {file.folder for file in files if is_jpeg(file)}
     own_folders = jpeg_folders.isdisjoint(file.folder for file in lossless)
     stems_repeat = len({(file.folder, file.stem) for file in files}) < len(files)
-    return lossless if jpeg_folders and (own_folders or stems_repeat) else set()
+    return lossless if jpeg_folders and (own_folders or stems_repeat) else []

@@ -16,16 +16,16 @@ from shardrec import InputError
 from shardrec.conversion import File, Item, Listing, Source, located, option, tfrecord
 
 from ..common.images import is_image
-from ..common.records import mask_messages, missing_shards
+from ..common.records import missing_shards, record_messages
 from ..common.splits import split_of_shard
+from ..common.text import only_one
 from .classes import add_label, find_label_map
 from .exported import add_exported
 from .objects import add_detections
 from .pixels import PictureFinder, PixelOptions
-from .rest import add_rest
 from .rules import FieldRules
 from .survey import KEY_FEATURES, ExampleRecord, RecordSurvey
-from .tfds import BOX_FORMATS, add_tfds, declared_pictures, tfds_features
+from .tfds import BOX_FORMATS, add_tfds, tfds_features
 
 # A checkpoint's files are numbered too, as in x.data-00000-of-00001.
 _RECORD_FILE = re.compile(
@@ -73,6 +73,7 @@ def describe(source: Source, options: Options) -> Listing:
     for name, items in broken.items():
         listing.splits[name] = rules.split(np.flatnonzero(np.array(survey.splits) == name), keys)
         listing.splits[name].items += items
+    listing.messages += record_messages(listing.splits, (file.name for file in files), _split_name)
     return listing
 
 
@@ -129,18 +130,15 @@ def _find_fields(rules: FieldRules, source: Source, files: list[File], options: 
         declared = tfds_features(source, features_file) if features_file else {}
         label_map = find_label_map(rules, source, options.label_map)
         add_detections(rules, label_map, relative=not options.pixel_boxes)
-        PictureFinder(rules, options, declared_pictures(declared)).add_all()
+        PictureFinder(rules, options, declared).add_all()
         add_tfds(rules, declared, options.box_format, options.pixel_boxes)
         add_label(rules, {} if "labels" in rules.by_field else label_map)
         # The first image of a schema gives each sample its size.
         rules.by_field = dict(sorted(rules.by_field.items(), key=lambda named: named[0] != "image"))
-        rules.messages += mask_messages({name: rule.field for name, rule in rules.by_field.items()})
-    add_rest(rules)
+    rules.add_rest()
 
 
 def _beside(source: Source, files: list[File], name: str) -> File | None:
     """The file of this name in the folders of `files`."""
     found = [file for folder in sorted({file.folder for file in files}) if (file := source.get(f"{folder}/{name}"))]
-    if len({file.read() for file in found}) > 1:
-        raise InputError(f"{found[0]} and {found[-1]} describe different datasets.", hint="Convert one at a time.")
-    return found[0] if found else None
+    return only_one(found, "describes another dataset") if found else None

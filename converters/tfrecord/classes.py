@@ -7,7 +7,8 @@ from functools import partial
 from shardrec import InputError, Label, UsageError
 from shardrec.conversion import File, Source, located, tfrecord
 
-from .rules import FieldRule, FieldRules, first, numbers
+from .features import first, numbers
+from .rules import FieldRule, FieldRules
 from .survey import LONGEST_NAME, OBJECT_LABEL, TEXT_OF_LABEL, classes_in
 
 LabelMap = dict[int, list[str]]  # All the names of each id. The class table has the first.

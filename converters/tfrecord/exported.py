@@ -10,7 +10,8 @@ import numpy as np
 from shardrec import Bytes, Field, Image, InstanceMasks, Json, Mask, Schema, Text
 from shardrec.conversion import File, located, tfrecord
 
-from .rules import FieldRule, FieldRules, expecting
+from ..common.reporting import expecting
+from .rules import FieldRule, FieldRules
 
 _ENDINGS = "encoded", "format", "height", "width", "channels", "raw", "shape", "outlines", "msgpack"
 

@@ -8,11 +8,11 @@ import numpy as np
 from shardrec import Areas, Array, Boxes, Field, InputError, InstanceMasks, Json, Keypoints, Labels
 from shardrec.conversion import Picture, tfrecord
 
-from ..common.boxes import LARGEST_FRACTION
+from ..common.boxes import check_fractions
 from ..common.keypoints import flip_message, flip_pairs, with_visibility
 from .classes import ClassReader, LabelMap
-from .rules import FieldRule, FieldRules, Read, numbers, plain
-from .sizes import stated_shape
+from .features import Read, numbers, plain, stated_shape
+from .rules import FieldRule, FieldRules
 from .survey import OBJECT_LABEL, TEXT_OF_LABEL
 
 _CORNERS = tuple(f"image/object/bbox/{corner}" for corner in ("xmin", "ymin", "xmax", "ymax"))
@@ -28,11 +28,9 @@ class ObjectRules:
 
     def add(self, name: str, field: Field, read: Read, *features: str, relative: bool = False) -> None:
         """A record that has none of `features` has no value, or an empty one if it has no objects either."""
-        boxes = self.rules.by_field[self.boxes]
         has_values = np.any([self.survey.counts(feature) > 0 for feature in features], axis=0)
-        rows = boxes.rows & (has_values | (self.counts == 0))
-        rule = FieldRule(field, partial(_per_object, features, read, boxes.read), rows, relative)
-        self.rules.add(name, rule, *features)
+        rows = self.rules.by_field[self.boxes].rows & (has_values | (self.counts == 0))
+        self.rules.add(name, FieldRule(field, read, rows, relative), *features)
 
     def add_rest(self, prefix: str, field_prefix: str = "") -> None:
         """Add the unused features below `prefix` that have one value for each object."""
@@ -46,19 +44,6 @@ class ObjectRules:
             else:
                 field = Areas(of=self.boxes) if short == "area" else Array(summary.kind, of=self.boxes)
                 self.add(field_prefix + short, field, partial(numbers, feature), feature)
-
-
-def _per_object(names: tuple[str, ...], read: Read, read_boxes: Read, features: tfrecord.Features) -> Any:
-    if any(len(features.get(name, ())) for name in names):
-        return read(features)
-    boxes = read_boxes(features)
-    return None if boxes is None or len(boxes) else []
-
-
-def checked_fractions(coordinates: np.ndarray, hint: str | None = None) -> np.ndarray:
-    if (largest := np.abs(coordinates).max(initial=0)) > LARGEST_FRACTION:
-        raise InputError(f"a coordinate is {largest:g}, which is no fraction of the image.", hint=hint)
-    return coordinates
 
 
 def add_detections(rules: FieldRules, label_map: LabelMap, relative: bool) -> None:
@@ -85,11 +70,14 @@ def _boxes(relative: bool, features: tfrecord.Features) -> np.ndarray:
     if len(set(map(len, corners))) > 1:
         raise InputError(f"xmin, ymin, xmax and ymax have {', '.join(str(len(each)) for each in corners)} values.")
     boxes = np.stack(corners, axis=1)
-    return checked_fractions(boxes, "Give --pixel-boxes.") if relative else boxes
+    if relative:
+        check_fractions(boxes.ravel().tolist(), "Give --pixel-boxes.")
+    return boxes
 
 
 def _masks(features: tfrecord.Features) -> Any:
-    if isinstance(values := features[_MASKS], list):
+    values = features.get(_MASKS, [])
+    if isinstance(values, list) or not len(values):
         return [Picture.open(data, ids=True).pixels[:, :, 0] for data in values]
     height, width, _ = stated_shape(features, "image")
     if not (height and width) or len(values) % (height * width):
@@ -103,7 +91,7 @@ def _add_keypoints(objects: ObjectRules) -> None:
     per_object = set((counts / np.maximum(objects.counts, 0.5))[counts > 0].tolist())
     if len(per_object) != 1 or not (count := per_object.pop()).is_integer():
         return
-    example = survey.spread(_X, 1)[0].features()
+    example = survey.holding(_X)[0].features()
     has_names = _POINT_NAMES in example and survey.features[_POINT_NAMES].is_text
     names = plain(_POINT_NAMES, True, example)[: int(count)] if has_names else []
     names = list(map(str, names if len(names) == count else range(int(count))))
@@ -124,5 +112,5 @@ def _keypoints(names: list[str], relative: bool, features: tfrecord.Features) ->
         raise InputError("its keypoints have other names, or another order, than those of the first record.")
     points = with_visibility(np.stack([x, y, visibility], axis=1, dtype=np.float32), scores=False)
     if relative:
-        checked_fractions(points[:, :2])
+        check_fractions(points[:, :2].ravel().tolist())
     return points.reshape(-1, len(names), 3)

@@ -12,7 +12,8 @@ import numpy as np
 from shardrec import InputError
 from shardrec.conversion import File, tfrecord, unzipped
 
-from .sizes import stated_shape
+from ..common.images import sampled
+from .features import Read, stated_shape
 
 KEY_FEATURES = "key", "image/filename", "filename", "file_name", "image/source_id", "id"
 OBJECT_LABEL = "image/object/class/label"
@@ -145,11 +146,13 @@ class RecordSurvey:
         filled[self.features[name].blank] = False
         return filled
 
-    def spread(self, name: str, count: int) -> list[ExampleRecord]:
-        """Some of the records that have a value of a feature, evenly spaced from the first to the last."""
-        rows = np.flatnonzero(self.filled(name))
-        chosen = np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)
-        return [self.records[row] for row in rows[chosen]]
+    def holding(self, name: str) -> list[ExampleRecord]:
+        """The records in which a feature is filled."""
+        return [self.records[row] for row in np.flatnonzero(self.filled(name)).tolist()]
+
+    def sampled(self, name: str, read: Read, most: int = 12) -> list[Any]:
+        """What `read` gives for a few of the records in which a feature is filled."""
+        return list(sampled(self.holding(name), lambda record: read(record.features()), most))
 
 
 def classes_in(features: tfrecord.Features, name: str) -> list[tuple[int | None, str | None]]:

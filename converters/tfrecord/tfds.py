@@ -13,10 +13,12 @@ import numpy as np
 from shardrec import Array, Boxes, InputError, Label, Labels
 from shardrec.conversion import File, Source, tfrecord
 
+from ..common.boxes import check_fractions
 from ..common.names import read_names
-from .objects import ObjectRules, checked_fractions
-from .pixels import DeclaredPicture
-from .rules import FieldRule, FieldRules, expecting, numbers
+from ..common.reporting import expecting
+from .features import first, numbers
+from .objects import ObjectRules
+from .rules import FieldRule, FieldRules
 
 BOX_FORMATS = "REL_YXYX", "REL_XYXY", "YXYX", "XYXY", "XYWH"
 
@@ -32,6 +34,12 @@ class TfdsFeature:
     shape: Shape  # It starts with None for each sequence that the feature lies in.
     names: list[str] | None  # Its classes.
     spec: dict[str, Any]  # All that features.json says about it.
+
+    def holds_ids(self, name: str) -> bool:
+        """TFDS calls masks images too. It marks some by their class or a colour map, and others only by their name."""
+        marked = self.spec.get("useColormap") or self.spec.get("use_colormap") or _NAMES_IDS.search(name)
+        is_plane_of_integers = self.shape[-1:] == (1,) and self.spec.get("dtype") != "float32"
+        return self.kind == "LabeledImage" or bool(marked and is_plane_of_integers)
 
 
 def tfds_features(source: Source, file: File) -> dict[str, TfdsFeature]:
@@ -67,18 +75,6 @@ def _leaves(node: Any, path: tuple[str, ...], depth: int) -> Iterator[tuple[tupl
         yield from _leaves(spec["feature"], path, depth + 1)
     else:
         yield path, kind, spec, depth
-
-
-def declared_pictures(features: dict[str, TfdsFeature]) -> dict[str, DeclaredPicture]:
-    """TFDS calls masks images too. It marks some by their class or a colour map, and others only by their name."""
-    pictures = {}
-    for name, feature in features.items():
-        if feature.kind in ("Image", "LabeledImage"):
-            is_float, one_channel = feature.spec.get("dtype") == "float32", feature.shape[-1:] == (1,)
-            marked = feature.spec.get("useColormap") or feature.spec.get("use_colormap") or _NAMES_IDS.search(name)
-            is_mask = feature.kind == "LabeledImage" or bool(marked and one_channel and not is_float)
-            pictures[name] = DeclaredPicture(is_float, is_mask, feature.names)
-    return pictures
 
 
 def add_tfds(rules: FieldRules, declared: dict[str, TfdsFeature], box_format: str | None, pixels: bool) -> None:
@@ -121,7 +117,7 @@ def _add_plain(rules: FieldRules, name: str, feature: TfdsFeature) -> None:
     shaped = partial(_shaped, name, feature.shape)
     if feature.kind == "ClassLabel" and not feature.shape:
         rows[summary.negative] = False  # TFDS writes -1 where there is no label.
-        rules.add(name, FieldRule(Label(feature.names), partial(_label, name), rows), name)
+        rules.add(name, FieldRule(Label(feature.names), partial(first, partial(numbers, name)), rows), name)
     elif feature.kind == "ClassLabel" and feature.shape == (None,) and summary.low >= 0:
         rules.add(name, FieldRule(Labels(feature.names, of=None), shaped, rows), name)
     elif feature.kind == "Tensor" and summary.kind and feature.shape.count(None) < 2:
@@ -129,23 +125,16 @@ def _add_plain(rules: FieldRules, name: str, feature: TfdsFeature) -> None:
         rules.add(name, FieldRule(field, shaped, rows), name)
 
 
-def _label(name: str, features: tfrecord.Features) -> int | None:
-    return next((label for label in numbers(name, features).tolist() if label >= 0), None)
-
-
-def _shaped(name: str, shape: Shape, features: tfrecord.Features) -> np.ndarray | None:
-    if name not in features:
-        return None
+def _shaped(name: str, shape: Shape, features: tfrecord.Features) -> np.ndarray:
     values, known = numbers(name, features), math.prod(side or 1 for side in shape)
     with expecting("a record that fits features.json"):
         return values.reshape([len(values) // known if side is None else side for side in shape])
 
 
-def _boxes(name: str, form: str, features: tfrecord.Features) -> np.ndarray | None:
-    if (boxes := _shaped(name, (None, 4), features)) is None:
-        return None
+def _boxes(name: str, form: str, features: tfrecord.Features) -> np.ndarray:
+    boxes = _shaped(name, (None, 4), features)
     if form.startswith("REL"):
-        checked_fractions(boxes, "If the boxes hold pixels, give their order: --box-format YXYX, XYXY or XYWH.")
+        check_fractions(boxes.ravel().tolist(), "Give the order of the pixels: --box-format YXYX, XYXY or XYWH.")
     if form == "XYWH":
         return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
     return boxes[:, [1, 0, 3, 2]] if form.endswith("YXYX") else boxes

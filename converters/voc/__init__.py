@@ -4,25 +4,22 @@ Boxes become 0-based, and keep `difficult` and `truncated`. `mask` holds class i
 Where there are lists for both detection and segmentation, the latter become segmentation_train and segmentation_val.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
-from shardrec import Array, Boxes, Field, InputError, Json
-from shardrec.conversion import File, Item, Listing, Picture, Source, Split, located, option
+from shardrec import Field, InputError
+from shardrec.conversion import File, Item, Listing, Source, Split, located, option
 
-from ..common.boxes import ROTATED
-from ..common.images import image_field
+from ..common.images import image_field, sampled
 from ..common.masks import MaskOptions, MaskRules
 from ..common.naming import keys_of
-from .annotation import FLAGS, Annotation, is_annotation, read_annotation
-from .classes import INSTANCES, is_official, mask_rules, object_labels
+from .annotation import FLAGS, STARTS_AT_ZERO, Annotation, is_annotation, read_annotation
+from .classes import INSTANCES, is_official, mask_rules, xml_fields
 from .layout import VocSample, VocSamples, is_mask
 from .splits import VocSplit, find_splits
 
 _FILE_OF_ROLE = {"xml": "XML file", "mask": "SegmentationClass mask", "instances": "SegmentationObject mask"}
-_STARTS_AT_ZERO = "boxes that start at 0"
 
 
 @dataclass(frozen=True)
@@ -33,72 +30,45 @@ class Options(MaskOptions):
 
 def recognises(source: Source) -> bool:
     xml = [file for file in source.files if file.suffix == ".xml"]
-    return any(map(is_annotation, xml[:: len(xml) // 16 + 1])) or any(map(is_mask, source.files))
+    return any(sampled(xml, is_annotation, 16)) or any(map(is_mask, source.files))
 
 
 def describe(source: Source, options: Options) -> Listing:
     samples, listing = VocSamples(source), Listing({})
     splits = find_splits(source, samples, options.task, listing.messages)
-    images = _files(samples.all, "image")
-    used = {sample.origin for split in splits.values() for sample in split.samples}
+    images = [sample.files["image"] for sample in samples.all if "image" in sample.files]
+    used = set(_used_files(splits.values(), "image"))
     if unused := [image for image in images if image not in used]:
         listing.messages.append(f"{len(unused):,} images, such as {unused[0].inner}, are in no split: not converted.")
 
-    annotations = _read_all(_using(splits.values(), "xml"))
-    official = is_official(list(annotations.values()), images)
-    masks = _files(_using(splits.values(), "mask"), "mask")
+    annotations = {file: read_annotation(file, options.zero_based) for file in _used_files(splits.values(), "xml")}
+    official = is_official(annotations.values(), images)
+    masks = _used_files(splits.values(), "mask")
     with located(file=source.label):
         rules = mask_rules(source, masks, official, options) if masks else MaskRules()
     fields: dict[str, dict[str, Field]] = {
         "image": {"image": image_field(images)},
-        "xml": _xml_fields(list(annotations.values()), official),
+        "xml": xml_fields(annotations.values(), official),
         "mask": {"mask": rules.field()},
         "instances": {"instances": INSTANCES},
     }
     for name, found in splits.items():
         split = listing.splits[name] = _empty_split(found, fields)
-        own_images = _files(found.samples, "image")
+        own_images = _used_files([found], "image")
         keys = dict(zip(own_images, keys_of(own_images)))
         for sample in found.samples:
-            item = _item(keys.get(sample.origin, sample.stem), sample, found, rules)
+            split.items.append(item := _item(keys.get(sample.origin, sample.stem), sample, found, rules))
             if "xml" in found.roles and "xml" in sample.files and not item.error:
-                _add_objects(split, item, annotations[sample.files["xml"]], options.zero_based)
-            split.items.append(item)
-    if any(split.oddities[_STARTS_AT_ZERO] for split in listing.splits.values()):
+                _add_objects(split, item, annotations[sample.files["xml"]])
+    if any(split.oddities[STARTS_AT_ZERO] for split in listing.splits.values()):
         listing.messages.append("Some boxes start at 0, so the XML looks 0-based. If it is, give --zero-based.")
     return listing
 
 
-def _using(splits: Collection[VocSplit], role: str) -> list[VocSample]:
-    """The samples of those splits that use one kind of annotation file."""
-    return [sample for split in splits if role in split.roles for sample in split.samples]
-
-
-def _files(samples: Iterable[VocSample], role: str) -> list[File]:
-    return [sample.files[role] for sample in samples if role in sample.files]
-
-
-def _read_all(samples: Iterable[VocSample]) -> dict[File, Annotation]:
-    """The contents of the XML files. A sample whose file cannot be read is given the error."""
-    annotations = {}
-    for sample in samples:
-        if (file := sample.files.get("xml")) and file not in annotations:
-            try:
-                annotations[file] = read_annotation(file)
-            except InputError as error:
-                sample.error = error.with_traceback(None)
-    return annotations
-
-
-def _xml_fields(annotations: list[Annotation], official: bool) -> dict[str, Field]:
-    occluded = any("occluded" in each.flags for annotation in annotations for each in annotation.objects)
-    return {
-        "boxes": Boxes(),
-        "labels": object_labels(annotations, official),
-        **{flag: Array("bool", of="boxes") for flag in FLAGS if occluded or flag != "occluded"},
-        "attributes": Json(of="boxes"),
-        "image_info": Json(),
-    }
+def _used_files(splits: Iterable[VocSplit], role: str) -> list[File]:
+    """The files of one kind that these splits convert, each once."""
+    samples = [sample for split in splits if role in ("image", *split.roles) for sample in split.samples]
+    return list(dict.fromkeys(sample.files[role] for sample in samples if role in sample.files))
 
 
 def _empty_split(found: VocSplit, fields: dict[str, dict[str, Field]]) -> Split:
@@ -116,9 +86,9 @@ def _empty_split(found: VocSplit, fields: dict[str, dict[str, Field]]) -> Split:
 def _item(key: str, sample: VocSample, split: VocSplit, rules: MaskRules) -> Item:
     files = {role: file for role, file in sample.files.items() if role in ("image", *split.roles)}
     xml, mask = files.pop("xml", None), files.pop("mask", None)
-    item = Item(key, dict(files), file=xml or sample.origin, line=sample.line, error=sample.error)
+    item = Item(key, dict(files), file=xml or sample.origin, error=sample.error)
     if mask:
-        item.load, item.size = partial(_read_mask, rules, mask), mask.size
+        item.load, item.size = partial(rules.load, mask), mask.size
     if "image" not in files:
         item.error = item.error or InputError(f"its image, {sample.stem}.*, is missing.")
     elif split.required and split.required not in sample.files:
@@ -126,20 +96,9 @@ def _item(key: str, sample: VocSample, split: VocSplit, rules: MaskRules) -> Ite
     return item
 
 
-def _read_mask(rules: MaskRules, file: File) -> dict[str, Picture]:
-    return {"mask": rules.read(file)}
-
-
-def _add_objects(split: Split, item: Item, annotation: Annotation, zero_based: bool) -> None:
-    objects = annotation.objects
-    values: dict[str, Any] = {
-        "boxes": [each.corners(zero_based) for each in objects],
-        "labels": [each.name for each in objects],
-        **{flag: [each.flags.get(flag, False) for each in objects] for flag in FLAGS if flag in split.schema},
-        "attributes": [each.rest for each in objects],
-        "image_info": annotation.rest,
-    }
-    item.values, item.declared = item.values | values, annotation.size
-    split.oddities[ROTATED] += sum(each.degrees != 0 for each in objects)
-    if not zero_based:
-        split.oddities[_STARTS_AT_ZERO] += sum(0 in each.box[:2] and not each.continuous for each in objects)
+def _add_objects(split: Split, item: Item, annotation: Annotation) -> None:
+    item.declared, item.error = annotation.size, annotation.error
+    item.values["image_info"] = annotation.rest
+    for name in split.schema.keys() & {"boxes", "labels", "attributes", *FLAGS}:
+        item.values[name] = [each.get(name, False) for each in annotation.objects]
+    split.oddities.update(annotation.oddities)

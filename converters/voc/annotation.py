@@ -3,7 +3,7 @@
 import math
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
@@ -11,11 +11,12 @@ from xml.parsers import expat
 from shardrec import InputError
 from shardrec.conversion import File, located
 
-from ..common.boxes import rotated_bounds
+from ..common.boxes import ROTATED, corners_of, rotated_bounds
 from ..common.names import class_name
 from ..common.text import head, number
 
 FLAGS = "difficult", "truncated", "occluded"
+STARTS_AT_ZERO = "boxes that start at 0"
 
 _TRUTHS = dict.fromkeys(["1", "true", "yes"], True) | dict.fromkeys(["", "0", "false", "no", "unspecified"], False)
 _DECLARED_ENCODING = re.compile(rb"""<\?xml[^>]{0,99}?encoding\s*=\s*["']([\w.-]+)["']""")
@@ -24,47 +25,34 @@ _SUPERSETS = {"gb2312": "gbk", "shift_jis": "cp932", "euc-kr": "cp949", "big5": 
 _DEEPEST = 24
 
 
-@dataclass(frozen=True, slots=True)
-class VocObject:
-    name: str
-    box: tuple[float, ...]  # xmin, ymin, xmax and ymax, as they are written.
-    degrees: float  # How far the box is turned about its centre.
-    continuous: bool  # Whether the box counts from 0 whatever the other boxes do.
-    flags: dict[str, bool]  # The flags that the file states.
-    rest: dict[str, Any]  # The object's other elements.
-
-    def corners(self, zero_based: bool) -> list[float]:
-        """The upright box, counted from 0. VOC counts from 1, but a start of 0 stays 0."""
-        starts = self.box[:2]
-        if not (zero_based or self.continuous):
-            starts = tuple(0 if 0 <= start < 1 else start - 1 for start in starts)
-        corners = [*starts, *self.box[2:]]
-        return rotated_bounds(corners, self.degrees) if self.degrees else corners
-
-
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Annotation:
-    size: tuple[int, int] | None  # The (height, width) that the file claims.
-    objects: list[VocObject]
-    rest: dict[str, Any]  # The file's other elements.
+    size: tuple[int, int] | None = None  # The (height, width) that the file claims.
+    objects: list[dict[str, Any]] = field(default_factory=list)  # By field. A flag is there if the file states it.
+    rest: dict[str, Any] = field(default_factory=dict)  # The file's other elements.
+    oddities: list[str] = field(default_factory=list)
+    error: InputError | None = None
 
 
 def is_annotation(file: File) -> bool:
     return file.suffix == ".xml" and re.search(rb"<annotation[\s/>]", head(file, 4096)) is not None
 
 
-def read_annotation(file: File) -> Annotation:
-    with located(file=file):
+def read_annotation(file: File, zero_based: bool) -> Annotation:
+    """What a file says, or only its `error` if it cannot be read."""
+    try:
         root, lines = _parse(_decoded(file.read()))
         if root.tag != "annotation":
             raise InputError(f"a VOC file starts with <annotation>, not <{root.tag}>.")
         if len(root.findall("object")) != len(root.findall(".//object")):
             raise InputError("every <object> must lie directly in <annotation>.")
-        objects = []
+        annotation = Annotation(_size(root), rest=_children(root, ("object", "size")))
         for element in root.iterfind("object"):
             with located(line=lines[element]):
-                objects.append(_object(element))
-        return Annotation(_size(root), objects, _children(root, ("object", "size")))
+                annotation.objects.append(_object(element, _box(element, zero_based, annotation.oddities)))
+        return annotation
+    except InputError as error:
+        return Annotation(error=error.at(file=file).with_traceback(None))
 
 
 def _decoded(data: bytes) -> str | bytes:
@@ -108,26 +96,33 @@ def _parse(data: str | bytes) -> tuple[Element, dict[Element, int]]:
     return builder.close(), lines
 
 
-def _object(element: Element) -> VocObject:
+def _box(element: Element, zero_based: bool, oddities: list[str]) -> list[float]:
+    """An object's upright box, counted from 0. VOC counts from 1, but a start of 0 stays 0."""
     if len(element.findall("bndbox")) > 1:
         raise InputError("the object has more than one <bndbox>.")
-    # roLabelImg writes a turned box as its centre, its size and an angle in radians.
-    continuous = element.find("bndbox") is None and element.find("robndbox") is not None
-    if continuous:
-        x, y, width, height, angle = _numbers(element, "robndbox", "cx cy w h angle")
-        box, degrees = (x - width / 2, y - height / 2, x + width / 2, y + height / 2), math.degrees(angle)
+    if element.find("bndbox") is None and element.find("robndbox") is not None:
+        # roLabelImg counts from 0, and writes a turned box as its centre, its size and an angle in radians.
+        *box, angle = (number(_text(element, f"robndbox/{tag}")) for tag in ("cx", "cy", "w", "h", "angle"))
+        corners, degrees = corners_of(box, "cxcywh"), math.degrees(angle)
     else:
-        left, top, right, bottom = _numbers(element, "bndbox", "xmin ymin xmax ymax")
-        box, degrees = (left, top, right, bottom), _cvat_rotation(element)
-    if box[2] < box[0] or box[3] < box[1]:
-        raise InputError(f"the box {list(box)} ends before it starts.")
+        box = [number(_text(element, f"bndbox/{tag}")) for tag in ("xmin", "ymin", "xmax", "ymax")]
+        corners, degrees = corners_of(box, "xyxy"), _cvat_rotation(element)
+        if not zero_based:
+            corners[:2] = [0 if 0 <= start < 1 else start - 1 for start in box[:2]]
+            oddities += [STARTS_AT_ZERO] if 0 in box[:2] else []
+    if not degrees:
+        return corners
+    oddities.append(ROTATED)
+    return rotated_bounds(corners, degrees)
 
+
+def _object(element: Element, box: list[float]) -> dict[str, Any]:
     texts = {flag: text.strip() for flag in FLAGS if (text := element.findtext(flag)) is not None}
     flags = {flag: _truth(flag, text) for flag, text in texts.items()}
     # A flag that holds a degree, such as KITTI's <occluded>2</occluded>, is also kept as it is written.
     plain = [flag for flag, text in texts.items() if text.lower() in _TRUTHS]
-    name = class_name(_text(element, "name"))
-    return VocObject(name, box, degrees, continuous, flags, _children(element, ("name", "bndbox", *plain)))
+    rest = _children(element, ("name", "bndbox", *plain))
+    return {"boxes": box, "labels": class_name(_text(element, "name")), "attributes": rest, **flags}
 
 
 def _cvat_rotation(element: Element) -> float:
@@ -143,10 +138,6 @@ def _truth(flag: str, text: str) -> bool:
         return _TRUTHS[text.lower()] if text.lower() in _TRUTHS else number(text) > 0
     except InputError:
         raise InputError(f"<{flag}> must be 0 or 1, not {text!r:.40}.") from None
-
-
-def _numbers(element: Element, parent: str, tags: str) -> list[float]:
-    return [number(_text(element, f"{parent}/{tag}")) for tag in tags.split()]
 
 
 def _text(element: Element, path: str) -> str:

@@ -1,17 +1,16 @@
-"""The class tables of a Pascal VOC source: the development kit's, a labelmap.txt's, or the user's."""
+"""The fields of a Pascal VOC source, with the development kit's classes, a labelmap.txt's, or the user's."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from shardrec import InputError, Labels, Mask
+from shardrec import Array, Boxes, Field, InputError, Json, Labels, Mask
 from shardrec.conversion import File, Source
 
 from ..common.masks import Colour, MaskContents, MaskOptions, MaskRules
-from ..common.names import class_name
-from ..common.naming import class_order
+from ..common.names import class_name, class_order
 from ..common.text import filled_lines
-from .annotation import Annotation
+from .annotation import FLAGS, Annotation
 
 _CLASSES = (
     "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable", "dog",
@@ -31,17 +30,20 @@ _PALETTE = [_kit_colour(id) for id in range(256)]
 INSTANCES = Mask(ignore=_VOID, colors=_PALETTE)
 
 
-def is_official(annotations: Sequence[Annotation], images: Sequence[File]) -> bool:
+def is_official(annotations: Collection[Annotation], images: Sequence[File]) -> bool:
     """Whether the files are the development kit's, and have no other classes than its twenty."""
     says_so = any("The VOC20" in str(annotation.rest.get("source")) for annotation in annotations)
     named_so = any(_OFFICIAL_STEM.fullmatch(image.stem) for image in images)
-    return (says_so or named_so) and all(each.name in _CLASSES for file in annotations for each in file.objects)
+    return (says_so or named_so) and all(each["labels"] in _CLASSES for file in annotations for each in file.objects)
 
 
-def object_labels(annotations: Sequence[Annotation], official: bool) -> Labels:
-    if official:
-        return Labels(_CLASSES, ids=range(1, 21), colors=_PALETTE[1:21])
-    return Labels(class_order(each.name for annotation in annotations for each in annotation.objects))
+def xml_fields(annotations: Collection[Annotation], official: bool) -> dict[str, Field]:
+    objects = [each for annotation in annotations for each in annotation.objects]
+    kit_labels = Labels(_CLASSES, ids=range(1, 21), colors=_PALETTE[1:21])
+    labels = kit_labels if official else Labels(class_order(each["labels"] for each in objects))
+    flags = [flag for flag in FLAGS if flag != "occluded" or any(flag in each for each in objects)]
+    fields = {"boxes": Boxes(), "labels": labels} | dict.fromkeys(flags, Array("bool", of="boxes"))
+    return fields | {"attributes": Json(of="boxes"), "image_info": Json()}
 
 
 def mask_rules(source: Source, masks: Sequence[File], official: bool, options: MaskOptions) -> MaskRules:
@@ -54,14 +56,13 @@ def mask_rules(source: Source, masks: Sequence[File], official: bool, options: M
     if rules.colors or changes_values:
         return rules.fitted(masks)[0]
 
-    contents = MaskContents.of(masks)
+    contents = MaskContents(masks)
     if contents.levels == {0, _VOID} and options.ignore is None and not official:
         hint = "If 255 is the foreground, give --remap 255=1. If it marks pixels without a label, give --ignore 255."
         raise InputError("the masks hold only 0 and 255, and VOC ignores 255.", file=masks[0].folder, hint=hint)
     names = rules.names or (("background", *_CLASSES) if official else None)
     colours = _PALETTE[: len(names or _PALETTE)] if len(names or ()) <= len(_PALETTE) else None
-    dtype = rules.dtype or contents.dtype([rules.ignore or 0, len(names or [0]) - 1])
-    return replace(rules, names=names, colors=colours, dtype=dtype, by_colour=False)
+    return replace(rules, names=names, colors=colours, by_colour=False).typed(contents.dtypes)
 
 
 def _labelmap(source: Source) -> dict[str, Colour]:

@@ -4,13 +4,13 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from shardrec import InputError
-from shardrec.conversion import File, LayoutError, Source
+from shardrec.conversion import IMAGE_SUFFIXES, File, LayoutError, Source
 
-from ..common.images import SUFFIXES, is_image
+from ..common.images import is_image
 from ..common.lists import read_list
 from ..common.naming import path_parts
 from ..common.splits import split_folder
@@ -29,8 +29,12 @@ class VocSample:
     stem: str
     origin: File  # The image, or else the annotation file or the list that names the missing image.
     files: dict[str, File] = field(default_factory=dict)  # By role: image, xml, mask, augmented or instances.
-    line: int | None = None
     error: InputError | None = None
+
+    def with_augmented_mask(self) -> "VocSample":
+        return (
+            replace(self, files=self.files | {"mask": self.files["augmented"]}) if "augmented" in self.files else self
+        )
 
 
 def _role(file: File) -> str | None:
@@ -69,14 +73,14 @@ class VocSamples:
     def listed(self, file: File) -> list[VocSample]:
         """The samples that a list file names, each once."""
         entries = read_list(file, partial(self._named, near=file))
-        samples = (each.found or VocSample(each.name, file, line=each.line, error=each.error) for each in entries)
+        samples = (each.found or VocSample(each.name, file, error=each.error) for each in entries)
         return list(dict.fromkeys(samples))
 
     def _named(self, path: str, near: File) -> VocSample | None:
         """The sample that a stem or a path in the list `near` means."""
         *folders, base = path_parts(path) or [""]
         stem, _, suffix = base.rpartition(".")
-        if f".{suffix.lower()}" not in (*SUFFIXES, ".xml") or _folded(base) in self._by_stem:
+        if f".{suffix.lower()}" not in (*IMAGE_SUFFIXES, ".xml") or _folded(base) in self._by_stem:
             stem = base
 
         def score(sample: VocSample) -> tuple[object, ...]:

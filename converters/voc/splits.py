@@ -2,13 +2,13 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from shardrec import InputError
-from shardrec.conversion import File, Source
+from shardrec.conversion import File, LayoutError, Source
 
-from ..common.lists import LIST_SUFFIXES, list_lines
-from ..common.splits import is_split, overlap, split_folder
+from ..common.lists import LIST_SUFFIXES, list_lines, lists_by_split
+from ..common.splits import is_split, joined_train, overlap, split_folder
 from .layout import VocSample, VocSamples, kit
 
 _ROLES = "xml", "mask", "instances"
@@ -36,29 +36,27 @@ def find_splits(source: Source, samples: VocSamples, task: str | None, messages:
             folder = f"ImageSets/{task.title()}" if task else "ImageSets"
             raise InputError("\n".join([f"there is no list in {folder} to convert.", *messages]), file=source.label)
         return splits
-    by_folder = _from_folders(samples.all)
-    return by_folder if len(by_folder) > 1 else _from_other_lists(source, samples, messages) or by_folder
+    groups = _by_folder(samples.all)
+    if len(groups) <= 1 and (listed := _members(_other_lists(source), samples, messages)):
+        groups = listed
+    else:
+        messages += joined_train({name: [sample.origin for sample in group] for name, group in groups.items()})
+    return {name: VocSplit(group, _roles(group)) for name, group in groups.items()}
 
 
 def _image_sets(source: Source) -> dict[tuple[str, str], dict[str, File]]:
     """The lists in ImageSets, by kit and task, and then by name."""
-    sets: dict[tuple[str, str], dict[str, File]] = defaultdict(dict)
+    sets = defaultdict(list)
     for file in sorted(source.files, key=lambda file: file.name):
         if (match := _IMAGE_SET.search(file.name)) and not _lists_one_class(file):
-            _add_list(sets[kit(file), (match[1] or "Main").lower()], file.stem, file)
-    return sets
+            sets[kit(file), (match[1] or "Main").lower()].append((file.stem, file))
+    return {kit_and_task: lists_by_split(lists) for kit_and_task, lists in sets.items()}
 
 
 def _lists_one_class(file: File) -> bool:
     """Whether this is a file such as dog_train.txt, which says of each image whether it shows that class."""
     lines = [text for _, text in list_lines(file)] if "_" in file.stem else []
     return bool(lines) and all(map(_NAME_AND_VERDICT.fullmatch, lines))
-
-
-def _add_list(lists: dict[str, File], name: str, file: File) -> None:
-    twin = lists.setdefault(name, file)
-    if twin is not file and twin.text().split() != file.text().split():
-        raise InputError(f"{twin} is another list of this split.", file=file, hint="Give only one of them.")
 
 
 def _from_image_sets(
@@ -89,9 +87,9 @@ def _members(lists: dict[str, File], samples: VocSamples, messages: list[str]) -
     if {"train", "val", "trainval"} <= found.keys() and found["trainval"] <= found["train"] | found["val"]:
         del members["trainval"]
     apart = (found.get(name, ()) for name in ("train", "val", "valid", "test"))
-    messages += overlap([sample.origin.name for sample in group] for group in apart)
+    messages += overlap([[sample.origin for sample in group] for group in apart])
     for name in list(members):
-        if not any("image" in sample.files or sample.error for sample in members[name]):
+        if not any("image" in sample.files or isinstance(sample.error, LayoutError) for sample in members[name]):
             messages.append(f"{lists[name].inner} names no image that is here, so it was not converted.")
             del members[name]
     return members
@@ -99,7 +97,7 @@ def _members(lists: dict[str, File], samples: VocSamples, messages: list[str]) -
 
 def _listed_split(name: str, samples: list[VocSample], required: str, with_masks: bool) -> VocSplit:
     if "aug" in name:
-        samples = list(map(_with_augmented_mask, samples))
+        samples = [sample.with_augmented_mask() for sample in samples]
     # From 2008 on, the test labels are withheld, and the few XML files there belong to other tasks.
     if name == "test" and 2 * sum(required in sample.files for sample in samples) < len(samples):
         return VocSplit(samples, [])
@@ -107,29 +105,22 @@ def _listed_split(name: str, samples: list[VocSample], required: str, with_masks
     return VocSplit(samples, [role for role in _ROLES if role in (*present, required)], required)
 
 
-def _with_augmented_mask(sample: VocSample) -> VocSample:
-    if "augmented" not in sample.files:
-        return sample
-    return replace(sample, files=sample.files | {"mask": sample.files["augmented"]})
+def _other_lists(source: Source) -> dict[str, File]:
+    """Files such as train.txt that lie outside ImageSets, as Oxford Pets and PaddleDetection have them."""
+    lists = source.given(*LIST_SUFFIXES) or [file for file in source.files if file.suffix in LIST_SUFFIXES]
+    return lists_by_split(
+        (file.stem.lower(), file) for file in lists if is_split(file.stem) and "ImageSets/" not in file.name
+    )
 
 
-def _from_other_lists(source: Source, samples: VocSamples, messages: list[str]) -> dict[str, VocSplit]:
-    """Splits from files such as train.txt that lie outside ImageSets, as Oxford Pets and PaddleDetection have them."""
-    lists: dict[str, File] = {}
-    for file in source.given(*LIST_SUFFIXES) or source.files:
-        if file.suffix in LIST_SUFFIXES and is_split(file.stem) and "ImageSets/" not in file.name:
-            _add_list(lists, file.stem.lower(), file)
-    return {name: VocSplit(group, _roles(group)) for name, group in _members(lists, samples, messages).items()}
-
-
-def _from_folders(samples: list[VocSample]) -> dict[str, VocSplit]:
+def _by_folder(samples: list[VocSample]) -> dict[str, list[VocSample]]:
     annotated = {sample.origin.folder for sample in samples if sample.files.keys() != {"image"}}
     groups = defaultdict(list)
     for sample in samples:
         names = [split_folder(file.folder) for file in reversed(sample.files.values())]
         if sample.origin.folder in annotated or any(names):
             groups[next(filter(None, names), "train")].append(sample)
-    return {name: VocSplit(group, _roles(group)) for name, group in groups.items()}
+    return groups
 
 
 def _roles(samples: list[VocSample]) -> list[str]:

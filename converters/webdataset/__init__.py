@@ -6,19 +6,19 @@ others are kept as bytes: nothing is unpickled.
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import replace
 from functools import partial
 
-from shardrec import InputError, Json
+from shardrec import InputError
 from shardrec.conversion import Item, Listing, Root, Source, Split, located
 
 from ..common.images import IMAGENET_CLASS
-from ..common.records import mask_messages, missing_shards
+from ..common.naming import fields_in_use
+from ..common.records import PictureOptions, missing_shards, record_messages
 from ..common.splits import split_of_shard
-from .fields import Member, Options, members_by_extension
+from .fields import Member, members_by_extension
 from .samples import MEMBER, TAR, TarSample, distinct_keys, find_tars, group_members
 
-__all__ = ["Options", "describe", "recognises"]
+Options = PictureOptions
 
 _NUMBERED_TAR = re.compile(r"\d{3}" + TAR.pattern)
 
@@ -59,10 +59,10 @@ def describe(source: Source, options: Options) -> Listing:
         raise errors[0] if errors else InputError("there are no WebDataset tars with samples here.", file=source.label)
 
     with located(file=source.label):
-        members = members_by_extension(all_samples, options)
+        members = members_by_extension(all_samples, options, source.parallel_reads)
     for name, split in splits.items():
         _fill(split, samples[name], members)
-    listing = Listing(dict(splits), mask_messages({member.name: member.field for member in members.values()}))
+    listing = Listing(dict(splits), record_messages(splits, tars, split_of_shard))
     # Any tar can be read as WebDataset, but one of another format keeps its images and their annotations apart.
     if 2 * sum(len(sample.files) == 1 for sample in all_samples) > len(all_samples):
         listing.doubt = "the members of this tar are not grouped into WebDataset samples."
@@ -72,12 +72,7 @@ def describe(source: Source, options: Options) -> Listing:
 def _fill(split: Split, samples: list[TarSample], members: dict[str, Member]) -> None:
     """Give a split its schema and its items."""
     counts = Counter(members[extension].name for sample in samples for extension in sample.files)
-    split.schema = {
-        # A JSON field is always optional, because a member that holds `null` gives no value.
-        name: replace(field, optional=counts[name] < len(samples) or isinstance(field, Json))
-        for name, field, _ in members.values()
-        if counts[name] or not samples
-    }
+    split.schema = fields_in_use({name: field for name, field, _ in members.values()}, counts, len(samples))
     if counts["image"]:
         split.oddities["samples without an image"] = len(samples) - counts["image"]
     for key, sample in zip(distinct_keys(samples), samples):

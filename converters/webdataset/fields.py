@@ -4,33 +4,28 @@ import io
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import msgpack
 import numpy as np
 
-from shardrec import Array, Bytes, Field, InputError, Json, Label, Text, UsageError
-from shardrec.conversion import File, LayoutError, unzipped
+from shardrec import Array, Bytes, Field, Json, Label, Text, UsageError
+from shardrec.conversion import IMAGE_SUFFIXES, File, LayoutError, Picture, unzipped
 
-from ..common.images import SUFFIXES, image_field
-from ..common.masks import MaskOptions, MaskRules
+from ..common.images import image_field, sampled
+from ..common.masks import MaskRules
 from ..common.naming import free_name
 from ..common.records import PictureOptions
-from ..common.text import some
+from ..common.reporting import expecting, some
 from .samples import TarSample
 
 _JPEG = "jpg", "jpeg", "jpe", "jfif"
-_MOST_TRIED, _MOST_PICTURES = 32, 256
+_MOST_TRIED, _MOST_PICTURES = 64, 256
 
 Reader = Callable[[File], Any]
-
-
-@dataclass(frozen=True)
-class Options(MaskOptions, PictureOptions):
-    """The options for masks describe the first one. Only `ignore` applies to them all."""
 
 
 class Member(NamedTuple):
@@ -41,7 +36,7 @@ class Member(NamedTuple):
     reader: Reader | None  # Without one, the file itself is the value.
 
 
-def members_by_extension(samples: list[TarSample], options: Options) -> dict[str, Member]:
+def members_by_extension(samples: list[TarSample], options: PictureOptions, parallel_reads: int) -> dict[str, Member]:
     """Several extensions, such as jpg and png, may share a field."""
     files: dict[str, list[File]] = defaultdict(list)
     for sample in samples:
@@ -52,9 +47,7 @@ def members_by_extension(samples: list[TarSample], options: Options) -> dict[str
     pictures = {name: [file for extension in group for file in files[extension]] for name, group in groups.items()}
     _refuse_dotted_keys(pictures, len(samples))
     photographs = [name for name, group in groups.items() if any(_kind(each) in _JPEG for each in group)]
-    images, masks = options.roles(list(groups), photographs)
-    if not masks and (options.remap or options.threshold or options.names or options.colors):
-        raise UsageError("the options for masks were given, and no member is a mask.", hint="Name it with --mask.")
+    images, masks, main_mask = options.roles(groups, photographs)
     members: dict[str, Member] = {}
 
     def add(wanted: str, extensions: Iterable[str], field: Field, reader: Reader | None) -> None:
@@ -63,13 +56,12 @@ def members_by_extension(samples: list[TarSample], options: Options) -> dict[str
 
     for name in images:
         add("image" if name == images[0] else _stem(name), groups[name], image_field(pictures[name]), None)
-    for name in masks:
-        is_main = name == masks[0] and (len(masks) == 1 or bool(options.mask))
-        rules = MaskRules.given(options) if name == masks[0] else MaskRules(ignore=options.ignore)
-        add("mask" if is_main else _stem(name), groups[name], *_mask(name, pictures[name], rules))
+    for name, rules in masks.items():
+        rules, _ = rules.fitted(list(sampled(pictures[name], _mask_source, _MOST_TRIED)))
+        add("mask" if name == main_mask else _stem(name), groups[name], rules.field(), partial(_mask, rules))
     for extension in sorted(files.keys() - members.keys()):
         name = "label" if extension == "cls" else extension.removesuffix(".gz")
-        add(name, [extension], *_value(_kind(extension), files[extension]))
+        add(name, [extension], *_value(_kind(extension), files[extension], parallel_reads))
     return members
 
 
@@ -83,7 +75,7 @@ def _stem(extension: str) -> str:
     return extension.rpartition(".")[0] or extension
 
 
-def _picture_groups(forms: set[frozenset[str]], options: Options) -> dict[str, list[str]]:
+def _picture_groups(forms: set[frozenset[str]], options: PictureOptions) -> dict[str, list[str]]:
     """The extensions of each field of pictures. `forms` are the sets of extensions that samples have.
 
     Extensions that differ only in format, such as jpg and png, are one field unless some sample has both.
@@ -92,7 +84,7 @@ def _picture_groups(forms: set[frozenset[str]], options: Options) -> dict[str, l
     by_stem = defaultdict(list)
     for extension in sorted(named.union(*forms)):
         stem, _, suffix = extension.rpartition(".")
-        if extension in named or f".{suffix}" in SUFFIXES:
+        if extension in named or f".{suffix}" in IMAGE_SUFFIXES:
             by_stem[stem].append(extension)
     groups: dict[str, list[str]] = {}
     for group in by_stem.values():
@@ -112,64 +104,53 @@ def _refuse_dotted_keys(pictures: dict[str, list[File]], samples: int) -> None:
         raise LayoutError(cause, hint="Rename the members so that their keys have no dots.")
 
 
-def _mask(extension: str, files: list[File], rules: MaskRules) -> tuple[Field, Reader]:
-    is_array = _kind(extension) == "npy"
-    rules, _ = rules.fitted(_tried(files, partial(_decoded, "npy")) if is_array else files)
-    return rules.field(), partial(_array_mask, rules) if is_array else rules.read
+def _mask_source(file: File) -> Any:
+    return _decoded("npy", file) if _kind(file.base.lower()) == "npy" else file
 
 
-def _array_mask(rules: MaskRules, file: File) -> Any:
-    return rules.read(_decoded("npy", file))
+def _mask(rules: MaskRules, file: File) -> Picture:
+    return rules.read(_mask_source(file))
 
 
-def _value(kind: str, files: list[File]) -> tuple[Field, Reader | None]:
-    if kind not in _DECODERS:
-        return Bytes(), None
-    field, reader = _DECODERS[kind][0], partial(_decoded, kind)
-    if kind == "cls" and min(_tried(files, reader), default=0) >= 0:  # Sets without labels hold -1.
+def _value(kind: str, files: list[File], parallel_reads: int) -> tuple[Field, Reader | None]:
+    reader = partial(_decoded, kind)
+    if kind == "cls" and _lowest_class(files, parallel_reads) >= 0:
         return Label(), reader
-    if kind != "npy":
-        return field, reader
-    forms = set(_tried(files, _array_form))
-    if len(forms) == 1:
-        dtype, rank = forms.pop()
-        with suppress(UsageError):  # Array does not hold every type.
-            return Array(dtype, (None,) * rank), reader
+    if kind == "npy":
+        forms = {(array.dtype.name, array.ndim) for array in sampled(files, reader, _MOST_TRIED)}
+        if len(forms) == 1:
+            dtype, rank = forms.pop()
+            with suppress(UsageError):  # Array does not hold every type.
+                return Array(dtype, (None,) * rank), reader
+    elif kind in _DECODERS:
+        return _DECODERS[kind][0], reader
     return Bytes(), None
 
 
-def _array_form(file: File) -> tuple[str, int]:
-    array = _decoded("npy", file)
-    return array.dtype.name, array.ndim
+def _lowest_class(files: list[File], threads: int) -> int:
+    """Any sample may hold -1 for no label, so every member that has room for a sign is read."""
 
+    def lowest(share: list[File]) -> int:
+        return min(sampled(share, partial(_decoded, "cls"), len(share)), default=0)
 
-def _tried(files: list[File], read: Reader) -> list[Any]:
-    """The values of some files from all over the list. Broken ones are left for the conversion to report."""
-    values = []
-    for file in files[:: max(len(files) // _MOST_TRIED, 1)]:
-        with suppress(InputError):
-            values.append(read(file))
-    return values
+    files = [file for file in files if file.size > 1]
+    with ThreadPoolExecutor(threads) as pool:  # A remote source has to wait for each read.
+        return min(pool.map(lowest, (files[first::threads] for first in range(threads))))
 
 
 def _decoded(kind: str, file: File) -> Any:
     _, decode = _DECODERS[kind]
-    try:
+    with expecting(f"valid .{kind} content", file):
         return decode(unzipped(file) if file.suffix == ".gz" else file)
-    except InputError:
-        raise
-    except (ValueError, TypeError, EOFError, MemoryError, RecursionError) as error:
-        raise InputError(f"this is not valid .{kind} content: {error}.", file=file) from None
 
 
-def _unpacked(file: File) -> Any:
-    return msgpack.unpackb(file.read(), strict_map_key=False)
-
-
+# JSON is always optional, because a member that holds `null` gives no value.
 _DECODERS: dict[str, tuple[Field, Reader]] = {
     **dict.fromkeys(["cls", "cls2"], (Array("int64"), lambda file: int(file.text()))),
     **dict.fromkeys(["txt", "text", "transcript"], (Text(), File.text)),
-    **dict.fromkeys(["json", "jsn"], (Json(), lambda file: json.loads(file.text()))),
-    **dict.fromkeys(["mp", "msg", "msgpack"], (Json(), _unpacked)),
+    **dict.fromkeys(["json", "jsn"], (Json(optional=True), lambda file: json.loads(file.text()))),
+    **dict.fromkeys(
+        ["mp", "msg", "msgpack"], (Json(optional=True), lambda file: msgpack.unpackb(file.read(), strict_map_key=False))
+    ),
     "npy": (Bytes(), lambda file: np.lib.format.read_array(io.BytesIO(file.read()), allow_pickle=False)),
 }

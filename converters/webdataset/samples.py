@@ -42,21 +42,6 @@ def _stored_members(tar: File) -> list[File]:
 
 def group_members(tar: str, files: list[File], oddities: Counter[str]) -> list[TarSample]:
     """Neighbours with one key are a sample. A key that returns later adds to that sample, unless a member repeats."""
-    samples = []
-    latest: dict[str, TarSample] = {}
-    for run in _runs(tar, files, oddities):
-        earlier = latest.get(run.key)
-        if earlier and earlier.files.keys().isdisjoint(run.files):
-            earlier.files |= run.files
-            earlier.error = earlier.error or run.error
-        else:
-            latest[run.key] = run
-            samples.append(run)
-    return samples
-
-
-def _runs(tar: str, files: list[File], oddities: Counter[str]) -> list[TarSample]:
-    """The runs of neighbouring members with one key. A member's name that repeats starts a new run."""
     runs: list[TarSample] = []
     for file in files:
         if not (match := MEMBER.fullmatch(file.inner)):
@@ -71,7 +56,18 @@ def _runs(tar: str, files: list[File], oddities: Counter[str]) -> list[TarSample
             runs[-1].error = InputError(f"{twin.base} is another member for the same field.", file=file)
         else:
             runs[-1].files[extension] = file
-    return runs
+
+    samples = []
+    latest: dict[str, TarSample] = {}
+    for run in runs:
+        earlier = latest.get(run.key)
+        if earlier and earlier.files.keys().isdisjoint(run.files):
+            earlier.files |= run.files
+            earlier.error = earlier.error or run.error
+        else:
+            latest[run.key] = run
+            samples.append(run)
+    return samples
 
 
 def distinct_keys(samples: list[TarSample]) -> list[str]:

@@ -4,25 +4,22 @@ SOURCE is the dataset's YAML, or a folder or archive that holds it. Paths in the
 classes.txt or obj.names names the classes. An image without a label file is background.
 """
 
-from dataclasses import dataclass
 from functools import partial
 
 from shardrec import InputError
-from shardrec.conversion import File, Listing, Source, Split
+from shardrec.conversion import Listing, Source, Split
 
-from ..common.images import image_field, is_image
-from ..common.items import blaming
+from ..common.images import image_field, images_of, is_image
 from ..common.keypoints import KeypointOptions, flip_message
+from ..common.reporting import blaming, some
 from ..common.splits import is_split, overlap
+from ..common.text import only_one
 from .description import Description, is_description, read_description
 from .labels import LabelReader, YoloObject, has_labels, label_file, label_names, object_fields, object_values
 from .paths import ImageFinder
 from .plain import infer_description, is_class_list
 
-
-@dataclass(frozen=True)
-class Options(KeypointOptions):
-    pass
+Options = KeypointOptions
 
 
 def recognises(source: Source) -> bool:
@@ -36,11 +33,13 @@ def describe(source: Source, options: Options) -> Listing:
     objects: dict[str, list[list[YoloObject]]] = {}  # For each split that has labels, the objects of each image.
     for name, places in description.splits.items():
         split = Split({}, finder.items(places))
-        if images := _images(split):
+        if images := images_of(split):
             if any(label_file(image, source) for image in images):
                 objects[name] = _read_labels(split, source, reader)
             elif name != "test":
-                raise _no_labels(name, images[0]).at(file=description.file)
+                cause = f"no image of {name} has a label file. The first would be {label_names(images[0])[0]}."
+                hint = "Put a `labels` folder beside the `images` folder. PNG masks are a job for `pairs`."
+                raise InputError(cause, file=description.file, hint=hint)
         elif name == "test":
             listing.messages.append(f"The test images that {description.file.base} names are not here.")
             continue
@@ -49,8 +48,8 @@ def describe(source: Source, options: Options) -> Listing:
             split.error = error.at(file=description.file)
         listing.splits[name] = split
 
-    by_split = [_images(split) for split in listing.splits.values()]
-    image = image_field([image for images in by_split for image in images], description.channels)
+    used = images_of(*listing.splits.values())
+    image = image_field(used, description.channels)
     fields = object_fields(description, [each for split in objects.values() for own in split for each in own])
     for name, split in listing.splits.items():
         split.schema = {"image": image, **(fields if name in objects else {})}
@@ -60,8 +59,10 @@ def describe(source: Source, options: Options) -> Listing:
                 without = sum(each.polygon is None for each in own)
                 split.oddities["objects without a polygon, whose mask is empty"] += without
 
-    listing.messages += overlap([image.name for image in images] for images in by_split)
-    listing.messages += _left_out(source, {image for images in by_split for image in images})
+    listing.messages += overlap(list(map(images_of, listing.splits.values())))
+    unused = set(finder.index.files).difference(used)
+    if left := sorted(image.inner for image in unused if label_file(image, source)):
+        listing.messages.append(f"Labelled images in no split, not converted ({len(left):,}): {some(left, 3)}.")
     if description.keypoints:
         listing.messages.append(flip_message(description.keypoints))
     return listing
@@ -70,25 +71,14 @@ def describe(source: Source, options: Options) -> Listing:
 def _description(source: Source, messages: list[str]) -> Description:
     found = source.given(".yaml", ".yml") or list(filter(is_description, source.files))
     found = found or [file for file in source.files if file.base == "data.yaml"]
-    if not found:
-        return infer_description(source, messages)
-    if other := next((file for file in found if file.read() != found[0].read()), None):
-        raise InputError(f"{other} describes a dataset too.", file=found[0], hint="Give one of them as the SOURCE.")
-    return read_description(found[0])
-
-
-def _images(split: Split) -> list[File]:
-    return [item.values["image"] for item in split.items if item.values]
-
-
-def _no_labels(split: str, first: File) -> InputError:
-    cause = f"no image of {split} has a label file. The first would be {label_names(first)[0]}."
-    return InputError(cause, hint="Put a `labels` folder beside the `images` folder. PNG masks are a job for `pairs`.")
+    return (
+        read_description(only_one(found, "describes a dataset too")) if found else infer_description(source, messages)
+    )
 
 
 def _read_labels(split: Split, source: Source, reader: LabelReader) -> list[list[YoloObject]]:
     """The objects of each item that has an image. Those items come first in a split."""
-    files = [label_file(image, source) for image in _images(split)]
+    files = [label_file(image, source) for image in images_of(split)]
     objects: list[list[YoloObject]] = [[] for _ in files]
     for item, file, own in zip(split.items, files, objects):
         item.file = file
@@ -103,9 +93,3 @@ def _count_orphans(source: Source, folders: set[str]) -> int:
     expected = {name for file in source.files if is_image(file) for name in label_names(file)}
     texts = (file for file in source.files if file.folder in folders and file.suffix == ".txt")
     return sum(file.name not in expected and not is_class_list(file) and not is_split(file.stem) for file in texts)
-
-
-def _left_out(source: Source, used: set[File]) -> list[str]:
-    """A message for the report if any image has a label file but is in no split."""
-    left = [file for file in source.files if is_image(file) and file not in used and label_file(file, source)]
-    return [f"Labelled images in no split, not converted ({len(left):,}): such as {left[0].inner}."] if left else []

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +10,8 @@ import numpy as np
 from shardrec import Array, Boxes, Field, InputError, InstanceMasks
 from shardrec.conversion import File, LayoutError, Sizes, Source, located
 
-from ..common.boxes import LARGEST_FRACTION
-from ..common.images import is_image
+from ..common.boxes import check_fractions, corners_of
+from ..common.images import is_image, sampled
 from ..common.keypoints import with_visibility
 from ..common.text import filled_lines, head, number
 from .description import Description
@@ -25,7 +26,7 @@ class YoloObject(NamedTuple):
     """One line of a label file. Coordinates are fractions of the image."""
 
     label: int
-    corners: tuple[float, ...]
+    corners: list[float]
     polygon: np.ndarray | None  # (N, 2)
     keypoints: np.ndarray | None  # (K, 3)
     track: int  # -1 where the line gives none.
@@ -44,8 +45,7 @@ def label_file(image: File, source: Source) -> File | None:
 
 def has_labels(source: Source) -> bool:
     """Whether any of a few images has a text file that starts with a class and four fractions."""
-    images = list(filter(is_image, source.files))
-    files = (label_file(image, source) for image in images[:: len(images) // _MOST_TRIED + 1])
+    files = sampled(list(filter(is_image, source.files)), partial(label_file, source=source), _MOST_TRIED)
     return any(_CLASS_AND_FRACTIONS.match(head(file, 256)) for file in files if file)
 
 
@@ -73,47 +73,33 @@ class LabelReader:
         if not self.points:
             _refuse_keypoints(values)
         track = -1
-        if self._fits(len(values) - 1) and _TRACK_ID.fullmatch(words[-1]) and not self._may_be_cut_short(words):
+        may_be_cut_polygon = not self.points and len(words) > 5 and words[-1] == "0"
+        if self._fits(len(values) - 1) and _TRACK_ID.fullmatch(words[-1]) and not may_be_cut_polygon:
             track, values = int(words[-1]), values[:-1]
         if not self._fits(len(values)):
-            raise InputError(f"expected {self._expected()}, not {len(values)} numbers.")
+            posed = f"{4 + self.points * self.point_size} numbers after the class, as `kpt_shape` calls for"
+            expected = posed if self.points else "a box of 4 numbers or a polygon of 3 points or more"
+            raise InputError(f"expected {expected}, not {len(values)} numbers.")
 
+        check_fractions(values[:4] if self.points else values)
         if len(values) > 4 and not self.points:
-            polygon = np.reshape(_fractions(values), (-1, 2))
-            return YoloObject(label, (*polygon.min(axis=0), *polygon.max(axis=0)), polygon, None, track)
-        x, y, width, height = _fractions(values[:4])
-        if min(width, height) < 0:
-            raise InputError("the box has a negative size.")
-        corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-        return YoloObject(label, corners, None, self._keypoints(values[4:]) if self.points else None, track)
+            polygon = np.reshape(values, (-1, 2))
+            return YoloObject(label, [*polygon.min(axis=0), *polygon.max(axis=0)], polygon, None, track)
+        keypoints = self._keypoints(values[4:]) if self.points else None
+        return YoloObject(label, corners_of(values[:4], "cxcywh"), None, keypoints, track)
 
     def _fits(self, count: int) -> bool:
         """Whether this many numbers make a box, a polygon, or a box with the dataset's keypoints."""
         return count == 4 + self.points * self.point_size if self.points else count >= 4 and count % 2 == 0
 
-    def _may_be_cut_short(self, words: Sequence[str]) -> bool:
-        """Whether a line may be a polygon that ends within a number, and not in a track id."""
-        return not self.points and len(words) > 5 and words[-1] == "0"
-
-    def _expected(self) -> str:
-        if self.points:
-            return f"{4 + self.points * self.point_size} numbers after the class, as `kpt_shape` calls for"
-        return "a box of 4 numbers or a polygon of 3 points or more"
-
     def _keypoints(self, values: list[float]) -> np.ndarray:
         points = np.reshape(values, (-1, self.point_size))
-        _fractions(points[:, :2].ravel().tolist())
+        check_fractions(points[:, :2].ravel().tolist())
         if self.point_size == 3:
             return with_visibility(points, self.scores)
         # Without visibility, tools write an unlabelled point as (0, 0) or with a negative coordinate.
         labelled = (points.min(axis=1) >= 0) & (points.max(axis=1) > 0)
         return np.column_stack([points, np.full(len(points), 2)]) * labelled[:, None]
-
-
-def _fractions(values: list[float]) -> list[float]:
-    if (largest := max(map(abs, values))) > LARGEST_FRACTION:
-        raise InputError(f"{largest:g} looks like pixels. Coordinates are fractions of the image, from 0 to 1.")
-    return values
 
 
 def _refuse_keypoints(values: list[float]) -> None:

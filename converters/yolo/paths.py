@@ -8,8 +8,8 @@ from functools import partial
 from shardrec import InputError
 from shardrec.conversion import File, Item, LayoutError, Source
 
-from ..common.images import is_image
-from ..common.lists import LIST_SUFFIXES, image_paths, read_list
+from ..common.images import ImageIndex, is_image
+from ..common.lists import LIST_SUFFIXES, read_list
 from ..common.naming import keys_of, path_parts
 from ..common.splits import is_split
 from .description import Description
@@ -19,9 +19,8 @@ class ImageFinder:
     def __init__(self, source: Source, description: Description) -> None:
         self.source, self.file, self.root = source, description.file, description.root
         self.below: dict[str, list[File]] = defaultdict(list)  # The images in each folder, at any depth.
-        self.suffixes: set[str] = set()  # The suffixes of the images, as they are spelled.
-        for image in sorted(filter(is_image, source.files), key=lambda file: file.name):
-            self.suffixes.add(image.base[len(image.stem) :])
+        self.index = ImageIndex(source)
+        for image in sorted(self.index.files, key=lambda file: file.name):
             folder = image.name
             while folder := folder.rpartition("/")[0]:
                 self.below[folder].append(image)
@@ -41,25 +40,13 @@ class ImageFinder:
             elif is_image(found):
                 images.append(found)
             else:
-                self._add_listed(found, images, broken)
+                entries = read_list(found, partial(self.index.find, near=found.folder))
+                images += [entry.found for entry in entries if entry.found]
+                broken += [
+                    Item("/".join(path_parts(entry.name)), error=entry.error) for entry in entries if entry.error
+                ]
         images = list(dict.fromkeys(images))
         return [Item(key, {"image": image}) for key, image in zip(keys_of(images), images)] + broken
-
-    def _add_listed(self, file: File, images: list[File], broken: list[Item]) -> None:
-        for entry in read_list(file, partial(self._image, near=file.folder)):
-            if entry.found:
-                images.append(entry.found)
-            else:
-                error = entry.error or InputError(f"{entry.name} is missing.")
-                broken.append(Item("/".join(path_parts(entry.name)), file=file, line=entry.line, error=error))
-
-    def _image(self, name: str, near: str) -> File | None:
-        """The image that a list names, with or without its suffix."""
-        paths = [name] if image_paths(name) else [name + suffix for suffix in sorted(self.suffixes)]
-        found = [image for path in paths if (image := self.source.find(path, near))]
-        if len(found) > 1:
-            raise LayoutError(f"{name} could be {found[0]} or {found[1]}.", hint="Write its suffix in the list.")
-        return found[0] if found else None
 
     def _locate(self, path: str) -> File | str:
         """The list file, or the name of the folder of images, that a path means."""

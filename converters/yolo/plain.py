@@ -9,8 +9,9 @@ from shardrec.conversion import File, Source
 from ..common.images import is_image
 from ..common.lists import LIST_SUFFIXES, image_paths, list_lines
 from ..common.names import read_names
-from ..common.splits import is_split, split_in, splits_of
-from ..common.text import head, some
+from ..common.reporting import some
+from ..common.splits import is_split, joined_train, split_in, splits_of
+from ..common.text import head, only_one
 from .description import Description
 from .labels import label_file, label_names
 
@@ -27,29 +28,24 @@ def is_class_list(file: File) -> bool:
 
 def infer_description(source: Source, messages: list[str]) -> Description:
     """A description made from a names file, and from Darknet's .data file or the names of lists or folders."""
-    settings_file, settings = _darknet_settings(source)
-    named = source.find(settings.pop("names"), settings_file.folder) if settings_file and "names" in settings else None
-    names_file = _names_file(source, named)
+    settings = _darknet_settings(source)
+    names_file = _names_file(source, settings.pop("names", None))
     names = read_names(names_file)
     messages.append(f"Classes ({len(names):,}), from {names_file.inner}: {some(names)}.")
-
     splits = _lists(source)
-    for name, path in settings.items():
+    for name, file in settings.items():
         # Exports often name a list that they do not hold, or the training list twice.
-        file = source.find(path, settings_file.folder) if settings_file else None
         if file and not any(file in files for files in splits.values()):
             splits[split_in(file.stem) or name] = [file]
-    labels = Labels(names, ids=range(len(names)))
-    return Description(names_file, splits or _folders(source, messages), labels)
+    return Description(names_file, splits or _folders(source, messages), Labels(names, ids=range(len(names))))
 
 
-def _darknet_settings(source: Source) -> tuple[File | None, dict[str, str]]:
-    """Darknet's .data file and the paths in it, if exactly one such file was given or is in the source."""
+def _darknet_settings(source: Source) -> dict[str, File | None]:
+    """The files that Darknet's .data file names, if exactly one such file was given or is in the source."""
     files = source.given(".data") or [file for file in source.files if file.suffix == ".data"]
     files = [file for file in files if re.search(rb"\bclasses\s*=", head(file, 4096))]
-    if len(files) != 1:
-        return None, {}
-    return files[0], {key: path.strip() for key, path in _DARKNET_SETTING.findall(files[0].text())}
+    settings = _DARKNET_SETTING.findall(files[0].text()) if len(files) == 1 else []
+    return {key: source.find(path.strip(), files[0].folder) for key, path in settings}
 
 
 def _names_file(source: Source, named: File | None) -> File:
@@ -60,9 +56,7 @@ def _names_file(source: Source, named: File | None) -> File:
         hint = "Write data.yaml beside the images, such as: {train: images/train, val: images/val, names: [cat, dog]}"
         cause = "there is no YAML file with `names` and `train` here, and no classes.txt."
         raise InputError(cause, file=source.label, hint=hint)
-    if other := next((file for file in files[1:] if read_names(file) != read_names(files[0])), None):
-        raise InputError(f"{other} lists other classes.", file=files[0], hint="Give one of them as another SOURCE.")
-    return files[0]
+    return only_one(files, "lists other classes")
 
 
 def _lists(source: Source) -> Splits:
@@ -97,4 +91,5 @@ def _folders(source: Source, messages: list[str]) -> Splits:
             splits[named[image.folder] or "train"].append(image)
     if left_out:
         messages.append(f"Folders of images without any label file, not converted: {some(sorted(left_out))}.")
+    messages += joined_train(splits)
     return splits

@@ -7,7 +7,7 @@ import pytest
 from builders import as_file, by_pillow, photo, regions
 from PIL import Image as PIL
 from PIL import ImageOps
-from trees import JUNK, PACKINGS, class_names, converted, converter, jpeg, run, tree
+from trees import JUNK, PACKINGS, class_names, converted, converter, jpeg, run, tiff_stack, tree
 
 import shardrec
 from shardrec import InputError
@@ -105,6 +105,15 @@ def test_sixteen_bit_photographs_keep_their_values(tmp_path):
     pixels = photo(9, 11, 1, dtype=np.uint16)
     dataset = converted("folder", tree(tmp_path / "source", {"a.png": as_file(pixels[..., 0])}), tmp_path / "out")
     np.testing.assert_array_equal(dataset["train"][0]["image"], pixels)
+
+
+@pytest.mark.parametrize(("channels", "dtype"), [(3, "uint8"), (3, "uint16"), (10, "uint16")])
+def test_a_tiffs_pages_are_channels_only_if_the_option_says_so(convert, channels, dtype):
+    bands = photo(9, 11, channels, dtype=dtype)
+    with pytest.raises(InputError, match=f"--channels {channels}"):
+        convert({"a.tif": tiff_stack(bands)})
+    image = convert({"a.tif": tiff_stack(bands)}, channels=channels)["train"][0]["image"]
+    assert image.dtype == dtype and np.array_equal(image, bands)
 
 
 def test_the_commonest_depth_is_the_field_and_the_odd_image_is_named(tmp_path):

@@ -276,7 +276,7 @@ def test_further_masks_of_an_image_are_not_dropped_unasked(convert):
 
 def test_folders_that_become_one_split_are_named(convert):
     files, _ = paired("{split}/images/{stem}.jpg", "{split}/masks/{stem}.png", ("DUTS-TR", "DUTS-TE"))
-    assert "one split: DUTS-TE, DUTS-TR" in convert(files).messages
+    assert "their split: DUTS-TE, DUTS-TR" in convert(files).messages
 
 
 def test_lists_may_have_more_columns_as_those_of_oxford_pets_do(convert):

@@ -69,6 +69,14 @@ def test_members_of_a_sample_need_not_be_neighbours(tar, convert):
     assert ds.column("label").tolist() == [1, 2]
 
 
+def test_one_sample_without_a_class_among_many_is_kept(tar, convert):
+    labels = [-1 if number == 101 else 12 for number in range(200)]
+    members = [
+        (f"{n}.{end}", data) for n, label in enumerate(labels) for end, data in (("png", PNG), ("cls", b"%d" % label))
+    ]
+    assert convert(tar(members)).column("label").tolist() == labels
+
+
 def test_members_are_decoded_and_pickles_stay_bytes(tar, convert):
     np.save(array := io.BytesIO(), np.eye(2, dtype="float16"))
     np.save(objects := io.BytesIO(), np.array([{}]))

@@ -1,9 +1,8 @@
 import numpy as np
-import PIL.Image
 import pytest
-from builders import as_file
+from builders import photo
 from pycocotools import mask as coco_mask
-from trees import PACKINGS, converted, converter, pickled_listing, picture, tree, untidy
+from trees import PACKINGS, converted, converter, pickled_listing, picture, tiff_stack, tree, untidy
 
 from shardrec import InputError
 
@@ -279,8 +278,8 @@ def test_a_yaml_may_count_as_many_classes_as_the_docs_say(convert):
         convert(files(yaml="train: images/train\nnc: 100001"))
 
 
-def test_the_yamls_channels_say_that_a_tiffs_pages_are_bands(convert):
-    first, *others = (PIL.Image.new("L", (60, 40), band) for band in range(10))
-    stack = as_file(first, "TIFF", save_all=True, append_images=others)
-    image = convert(files(yaml=f"{YAML}channels: 10", image=stack))["train"][0]["image"]
-    assert np.array_equal(image, np.broadcast_to(np.arange(10), (40, 60, 10)))
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_the_yamls_channels_say_that_a_tiffs_pages_are_bands(convert, dtype):
+    bands = photo(40, 60, 10, dtype=dtype)
+    image = convert(files(yaml=f"{YAML}channels: 10", image=tiff_stack(bands)))["train"][0]["image"]
+    assert image.dtype == dtype and np.array_equal(image, bands)

@@ -35,6 +35,12 @@ def png(pixels, palette=False):
     return as_file(image)
 
 
+def tiff_stack(pixels):
+    """A TIFF file with a page for each channel, as Ultralytics writes multispectral images."""
+    first, *others = (PIL.Image.fromarray(pixels[:, :, channel]) for channel in range(pixels.shape[2]))
+    return as_file(first, "TIFF", save_all=True, append_images=others)
+
+
 def untidy(text):
     """The same text with a byte-order mark, CRLF, blank lines, doubled spaces and no last newline."""
     return "\ufeff" + text.rstrip().replace(" ", "  ").replace("\n", " \r\n\r\n")

@@ -1,18 +1,93 @@
-"""Pixels without a header, as bytes or as a list of numbers."""
+"""Reading the features of one record as numbers, text, tensors, sizes or bare pixels."""
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shardrec import InputError
 from shardrec.conversion import measure, sniff, tfrecord
 
-from .rules import one_string
-from .sizes import sizes_in, stated_shape
+Read = Callable[[tfrecord.Features], Any]
 
 SHAPE_HINT = "Give --shape HEIGHT,WIDTH,CHANNELS, each a number or a feature's name; one may be ?."
 _BITS_OF_ONE = 0x3F800000  # This is the float32 1.0, read as an integer.
+_WHOLE_SHAPE = "shape|size|dims?"
+_SIDES = "height|h|rows|n_?rows|num_rows", "width|w|cols|columns|n_?cols|num_cols", "(?:n|num|nb)?_?channels?|depth|c|d"
+
+
+def numbers(name: str, features: tfrecord.Features) -> np.ndarray:
+    values = features.get(name, [])
+    if isinstance(values, list) and values:
+        raise InputError(f"{name!r} holds strings, not numbers.")
+    return np.asarray(values)
+
+
+def plain(name: str, is_text: bool, features: tfrecord.Features) -> list[Any]:
+    """A feature's values in Python's own types."""
+    values = features.get(name, [])
+    if not isinstance(values, list):
+        return values.tolist()
+    return [value.decode() for value in values] if is_text else values
+
+
+def one_string(name: str, features: tfrecord.Features) -> bytes:
+    if not isinstance(features[name], list) or len(features[name]) != 1:
+        raise InputError(f"{name!r} does not hold one string of bytes.")
+    return features[name][0]
+
+
+def tensor(name: str, features: tfrecord.Features) -> np.ndarray:
+    if (array := tfrecord.tensor(one_string(name, features))) is None:
+        raise InputError(f"{name!r} is not a serialised tensor, as it is in other records.")
+    return array
+
+
+def first(read: Read, features: tfrecord.Features) -> Any:
+    return next(iter(read(features)), None)
+
+
+def stated_shape(features: tfrecord.Features, name: str) -> list[int | None]:
+    """The height, width and channels that a record states for the feature `name`, under any of the usual names."""
+    sides: list[int | None] = [None] * 3
+    for feature, axis in _size_features(tuple(features), name):
+        sizes = sizes_in(features[feature])
+        if axis is None and len(sizes) > 1:
+            sides[: len(sizes)] = sizes
+        elif axis is not None and len(sizes) == 1:
+            sides[axis] = sizes[0]
+    return sides
+
+
+def sizes_in(values: Any) -> list[int]:
+    """Up to three sizes from a feature of integers, floats or digits. Any other feature gives none."""
+    if len(values) > 3:
+        return []
+    if isinstance(values, list):
+        numbers = [int(value) if len(value) < 10 and value.isdigit() else 0 for value in values]
+    else:
+        numbers = values.tolist()
+    return list(map(int, numbers)) if all(0 < number < 2**31 and number % 1 == 0 for number in numbers) else []
+
+
+@lru_cache(256)
+def _size_features(names: tuple[str, ...], owner: str) -> list[tuple[str, int | None]]:
+    """The features that may state sizes, each with its axis or with None for a whole shape.
+
+    Those that are named after `owner` come last, so that they prevail.
+    """
+    short = re.sub(r"[/_.](raw|encoded|bytes|data|pixels)$", "", owner)
+    prefixes = r"((image|img|im)[/_.-]?)?", rf"({re.escape(short)}|{re.escape(owner)})[/_.-]?"
+    return [
+        (name, axis)
+        for prefix in prefixes
+        for axis, ending in [(None, _WHOLE_SHAPE), *enumerate(_SIDES)]
+        for name in names
+        if re.fullmatch(f"{prefix}({ending})", name, re.IGNORECASE)
+    ]
 
 
 class PixelDepth(NamedTuple):
@@ -22,7 +97,7 @@ class PixelDepth(NamedTuple):
 
 @dataclass(frozen=True)
 class BarePixels:
-    """Reads one feature's pixels."""
+    """Reads one feature's pixels, which have no header and are bytes or a list of numbers."""
 
     name: str
     shape: tuple[str, ...]  # The sides as the user gave them. If it is empty, the record states them.
