@@ -1,20 +1,13 @@
 """Windows bitmaps."""
 
-from __future__ import annotations
-
 import io
-from typing import TYPE_CHECKING
 
 import numpy as np
+from PIL.BmpImagePlugin import BmpImageFile
 
 from shardrec.imagefiles import pillow
 from shardrec.imagefiles.decoded import Decoded, coloured, take
 from shardrec.limits import check_image_shape
-
-if TYPE_CHECKING:
-    from PIL.BmpImagePlugin import BmpImageFile
-
-SIGNATURE = rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0"
 
 _FILE_HEADER_SIZE = 14
 _RUN_LENGTH_COMPRESSIONS = 1, 2
@@ -45,8 +38,6 @@ def decode(data: bytes, ids: bool) -> Decoded:
 
 
 def _open(data: bytes) -> BmpImageFile:
-    from PIL.BmpImagePlugin import BmpImageFile
-
     take(data, _FILE_HEADER_SIZE, data[_FILE_HEADER_SIZE])
     file = BmpImageFile(io.BytesIO(data))
     check_image_shape(file.height, file.width, 3)

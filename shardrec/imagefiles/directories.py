@@ -1,5 +1,6 @@
 """TIFF's tag directories, which EXIF uses too."""
 
+import io
 import struct
 from collections.abc import Collection, Iterator
 
@@ -48,21 +49,28 @@ def read(data: bytes, wanted: Collection[int], first: int | None = None) -> Iter
         (start,) = word.unpack(take(data, start + counter.size + entries * entry.size, word.size))
 
 
-def replaced(data: bytes, tags: Tags) -> bytes:
-    """The same TIFF file with `tags` as its only directory."""
-    order = byte_order(data)
-    values, entries = bytearray(len(data) % 2), []
+def replace(file: io.BytesIO, tags: Tags) -> None:
+    """Make `tags` the only directory of a TIFF file, and rewind it. No pixels move, so their offsets stay true."""
+    signature = file.getvalue()[:2]
+    order, entries = byte_order(signature), []
+    file.seek(0, io.SEEK_END)
     for tag, array in sorted(tags.items()):
         is_bytes = array.itemsize == 1 and len(array) > 8
         kind = _BYTES if is_bytes else _RATIONAL if array.ndim == 2 else _LONG
         value = array.astype("u1" if is_bytes else order + "u4").tobytes()
         if len(value) > 4:
-            position = len(data) + len(values)
-            values += value + bytes(len(value) % 2)
-            value = struct.pack(order + "I", position)
+            value = struct.pack(order + "I", _append(file, value))
         entries.append(struct.pack(order + "HHI4s", tag, kind, len(array), value))
-    header = data[:2] + struct.pack(order + "HI", 42, len(data) + len(values))
-    return b"".join([header, memoryview(data)[8:], values, struct.pack(order + "H", len(tags)), *entries, bytes(4)])
+    start = _append(file, struct.pack(order + "H", len(entries)) + b"".join(entries) + bytes(4))
+    file.seek(0)
+    file.write(signature + struct.pack(order + "HI", 42, start))
+    file.seek(0)
+
+
+def _append(file: io.BytesIO, value: bytes) -> int:
+    """Write at the next even offset, as TIFF requires, and return that offset."""
+    file.write(bytes(file.tell() % 2) + value)
+    return file.tell() - len(value)
 
 
 def orientation(tags: Tags) -> int:
@@ -72,6 +80,8 @@ def orientation(tags: Tags) -> int:
 
 def exif_orientation(exif: bytes | memoryview) -> int:
     """The orientation in an EXIF block; 1 if it has none or is broken."""
+    if not exif:
+        return 1
     try:
         return orientation(next(read(bytes(exif).removeprefix(b"Exif\0\0"), [ORIENTATION]), {}))
     except (EOFError, ValueError):

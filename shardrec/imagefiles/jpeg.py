@@ -16,8 +16,6 @@ from shardrec.imagefiles.failures import explained, is_machine_failure
 from shardrec.imagefiles.jpeg_markers import FrameHeader, Marker, Process, frame_header, segments
 from shardrec.limits import check_image_shape
 
-SIGNATURE = rb"\xff\xd8\xff"
-
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _COLOURSPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
 # JFIF and Adobe segments give the colour space. The other application segments have no effect on the pixels.

@@ -25,13 +25,6 @@ def require_support(feature: str, format: str) -> None:
         raise DecodeError(f"this build of Pillow cannot decode {format} files.", hint="Install Pillow's own wheel.")
 
 
-def size_limit() -> float:
-    """The number of pixels above which Pillow's TIFF and WebP readers warn or refuse."""
-    from PIL import Image
-
-    return Image.MAX_IMAGE_PIXELS or float("inf")
-
-
 def load(file: ImageFile, data: bytes) -> Image:
     """Decode a file of one tile from `data`, with the decoder that Pillow chose when it read the header.
 

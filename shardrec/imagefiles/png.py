@@ -7,7 +7,8 @@ import io
 import struct
 import zlib
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from fastcrc import crc32
@@ -16,8 +17,6 @@ from shardrec.imagefiles import pillow
 from shardrec.imagefiles.decoded import Decoded, bands, coloured, several_images, stretched, take
 from shardrec.imagefiles.directories import exif_orientation
 from shardrec.limits import check_image_shape
-
-SIGNATURE = rb"\x89PNG\r\n\x1a\n"
 
 _MAGIC = b"\x89PNG\r\n\x1a\n"
 _GREY, _RGB, _PALETTE, _GREY_ALPHA, _RGBA = 0, 2, 3, 4, 6
@@ -35,8 +34,7 @@ _INTERLACED = (
 )  # fmt: skip
 
 
-@dataclass(frozen=True)
-class _Header:
+class _Header(NamedTuple):
     width: int
     height: int
     depth: int
@@ -44,16 +42,9 @@ class _Header:
     interlaced: bool = False
 
     @property
-    def row_size(self) -> int:
-        """The bytes in a row before compression, with the one that names its filter."""
-        return 1 + (self.width * self.depth * _CHANNELS[self.colour] + 7) // 8
-
-    def passes(self) -> Iterator[tuple[tuple[slice, slice], "_Header"]]:
-        """Where the pixels of each pass go, and the header that the pass would have as an image of its own."""
-        for rows, columns in _INTERLACED if self.interlaced else [np.s_[:, :]]:
-            height, width = len(range(self.height)[rows]), len(range(self.width)[columns])
-            if height and width:
-                yield (rows, columns), _Header(width, height, self.depth, self.colour)
+    def inflated_size(self) -> int:
+        """The bytes of the rows before compression, if not interlaced. Each row starts with the name of its filter."""
+        return self.height * (1 + (self.width * self.depth * _CHANNELS[self.colour] + 7) // 8)
 
     def file_start(self) -> bytes:
         return _MAGIC + _chunk(b"IHDR", struct.pack(">IIBB3x", self.width, self.height, self.depth, self.colour))
@@ -131,53 +122,59 @@ def _chunks(data: bytes, verified: Collection[bytes] = ()) -> Iterator[tuple[byt
 
 
 def _samples(header: _Header, stream: bytes) -> np.ndarray:
-    size = sum(part.height * part.row_size for _, part in header.passes())
-    if size > len(stream) * _MAX_DEFLATE_RATIO:
+    if header.inflated_size > len(stream) * _MAX_DEFLATE_RATIO:
         raise EOFError
     if header.interlaced or (header.depth == 16 and header.colour != _GREY):
-        return _samples_in_pieces(header, _inflated(stream, size))
-    samples = _unfiltered(header, stream)
-    if (samples[-1] == _BLANK).all():  # Pillow stops without a word if the stream ends between two rows.
-        _inflated(stream, size)
-    return samples
+        return _samples_in_pieces(header, stream)
+    return _unfiltered(header, stream)
 
 
-def _samples_in_pieces(header: _Header, inflated: bytes) -> np.ndarray:
+def _samples_in_pieces(header: _Header, stream: bytes) -> np.ndarray:
     """Decode each pass as an image of its own, and each byte of 16-bit samples, which Pillow would cut to 8 bits.
 
     A filter combines a byte only with the same byte of other pixels, so the high and the low bytes are independent.
     """
     sample_size = 2 if header.depth == 16 else 1
     samples = np.empty((header.height, header.width, _CHANNELS[header.colour], sample_size), np.uint8)
-    start = 0
-    for place, part in header.passes():
-        rows = np.frombuffer(inflated, np.uint8, part.height * part.row_size, start).reshape(part.height, -1)
-        start += rows.size
+    passes = [samples[place] for place in _INTERLACED if samples[place].size] if header.interlaced else [samples]
+    parts = [header._replace(height=out.shape[0], width=out.shape[1]) for out in passes]
+    inflated = io.BytesIO(_inflated(stream, sum(part.inflated_size for part in parts)))
+    for out, part in zip(passes, parts):
+        rows = np.frombuffer(inflated.read(part.inflated_size), np.uint8).reshape(part.height, -1)
         for byte in range(sample_size):
             narrow_rows = np.hstack([rows[:, :1], rows[:, 1 + byte :: sample_size]])
-            stream = zlib.compress(narrow_rows.data, level=0)
-            samples[..., byte][place] = _unfiltered(replace(part, depth=min(part.depth, 8)), stream)
+            narrow = part._replace(depth=min(part.depth, 8))
+            out[..., byte] = _unfiltered(narrow, zlib.compress(narrow_rows.data, level=0))
     return samples.view(f">u{sample_size}")[..., 0]
 
 
 def _unfiltered(header: _Header, stream: bytes) -> np.ndarray:
+    """Decode into an array's own memory, which saves a quarter of the time."""
     from PIL import Image
+
+    mode, decoder, arguments = _pillow_decoder(header.depth, header.colour)
+    channels = 4 if mode == "RGBX" else _CHANNELS[header.colour]
+    samples = np.empty((header.height, header.width, channels), "<u2" if header.depth == 16 else "u1")
+    samples[-1] = _BLANK
+    blank_row = samples[-1].tobytes()
+    image = Image.frombuffer(mode, (header.width, header.height), samples, "raw", mode, 0, 1)
+    image.frombytes(stream, decoder, arguments)
+    if samples[-1].tobytes() == blank_row:  # Pillow may have worked on a copy, as it must for grey with alpha.
+        samples = pillow.samples_of(image)
+    if samples[-1].tobytes() == blank_row:  # Pillow stops without a word if the stream ends between two rows.
+        _inflated(stream, header.inflated_size)
+    return _without_fourth(samples) if mode == "RGBX" else samples
+
+
+@cache
+def _pillow_decoder(depth: int, colour: int) -> tuple[str, str, object]:
+    """The mode, the decoder and the decoder's arguments with which Pillow reads this kind of pixel."""
     from PIL.PngImagePlugin import PngImageFile
 
-    if header.depth < 8:  # Pillow scales shallow grey, but not palette indices.
-        header = replace(header, colour=_PALETTE)
+    header = _Header(1, 1, depth, _PALETTE if depth < 8 else colour)  # Pillow scales shallow grey, but not indices.
     file = PngImageFile(io.BytesIO(header.file_start() + _chunk(b"IDAT", b"")))
     ((decoder, _, _, arguments),) = file.tile
-    mode = "RGBX" if file.mode == "RGB" else file.mode
-    shape = header.height, header.width, Image.getmodebands(mode)
-    samples = np.empty(shape, "<u2" if header.depth == 16 else "u1")
-    samples[-1] = _BLANK
-    # Decoding into the array's own memory saves a quarter of the time. Where Pillow does not share it, it is copied.
-    image = Image.frombuffer(mode, file.size, samples, "raw", mode, 0, 1)
-    image.frombytes(stream, decoder, arguments)
-    if (samples[-1] == _BLANK).all():
-        samples = pillow.samples_of(image)
-    return _without_fourth(samples) if mode == "RGBX" else samples
+    return "RGBX" if file.mode == "RGB" else file.mode, decoder, arguments
 
 
 def _without_fourth(pixels: np.ndarray) -> np.ndarray:

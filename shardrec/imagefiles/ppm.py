@@ -8,8 +8,6 @@ import numpy as np
 from shardrec.imagefiles.decoded import Decoded, several_images, stretched, take
 from shardrec.limits import check_image_shape
 
-SIGNATURE = rb"P[1-6]\s+[#\d]"
-
 _NUMBER = rb"(?:\s|#[^\r\n]*+)++(\d{1,10})"
 _HEADER = re.compile(rb"P(?:[14]" + _NUMBER * 2 + rb"|[2356]" + _NUMBER * 3 + rb")\s")
 _COMMENT = re.compile(rb"#[^\r\n]*")

@@ -1,225 +1,140 @@
 """The structure of a TIFF file: which of its pages make up the image, and where their pixels are."""
 
+import math
 import re
 from contextlib import suppress
-from dataclasses import dataclass
-from enum import IntEnum
 from itertools import islice
 
 import numpy as np
+from PIL.ExifTags import Base as Tag
 
 from shardrec.errors import InputError
 from shardrec.imagefiles import directories
 from shardrec.imagefiles.decoded import several_images, unread_format
 from shardrec.limits import check_image_shape
 
-
-class Tag(IntEnum):
-    SUBFILE = 254
-    WIDTH = 256
-    HEIGHT = 257
-    BITS = 258
-    COMPRESSION = 259
-    PHOTOMETRIC = 262
-    DESCRIPTION = 270
-    STRIP_OFFSETS = 273
-    SAMPLES = 277
-    STRIP_ROWS = 278
-    STRIP_SIZES = 279
-    PLANAR = 284
-    PALETTE = 320
-    TILE_WIDTH = 322
-    TILE_HEIGHT = 323
-    TILE_OFFSETS = 324
-    TILE_SIZES = 325
-    CHILDREN = 330
-    EXTRA_SAMPLES = 338
-    FORMAT = 339
-    DEPTH = 32997
-    DNG_VERSION = 50706
-
-
-class Photometric(IntEnum):
-    WHITE_IS_ZERO = 0
-    GREY = 1
-    RGB = 2
-    PALETTE = 3
-    CMYK = 5
-    YCBCR = 6
-
-
-UNCOMPRESSED, OLD_JPEG = 1, 6
-JPEG_COMPRESSIONS = {OLD_JPEG, 7, 33007, 34892}
-MAX_PAGES = 1024
-
-# Decoders need these tags of one value, and these of several. The bare numbers are for fill order, fax, predictor,
-# JPEG and YCbCr.
-_SCALARS: set[int] = {Tag.WIDTH, Tag.HEIGHT, Tag.COMPRESSION, Tag.PHOTOMETRIC, Tag.SAMPLES, Tag.STRIP_ROWS, Tag.PLANAR}
-_SCALARS |= {Tag.TILE_WIDTH, Tag.TILE_HEIGHT, 266, 292, 293, 317, 512, 513, 514, 515, 531}
-_ARRAYS: set[int] = {Tag.BITS, Tag.FORMAT, Tag.STRIP_OFFSETS, Tag.STRIP_SIZES, Tag.TILE_OFFSETS, Tag.TILE_SIZES}
-_ARRAYS |= {347, 519, 520, 521, 529, 530, 532}
-_WANTED = {*Tag, *_SCALARS, *_ARRAYS, directories.ORIENTATION}
-
-_STRAIGHT_ALPHA = 2
-_THUMBNAIL_OR_MASK = 0b101
-_SENSOR_PHOTOMETRICS = 32803, 34892
+WHITE_IS_ZERO, GREY, RGB, PALETTE, CMYK, YCBCR = COLOUR_SPACES = 0, 1, 2, 3, 5, 6
+JPEG_COMPRESSIONS = 6, 7, 33007, 34892
+_UNCOMPRESSED, _STRAIGHT_ALPHA, _THUMBNAIL_OR_MASK = 1, 2, 0b101
+_MAX_PAGES = 1024
+_SENSOR_COLOUR_SPACES = 32803, 34892
 _RAW_SIGNATURES = b"CR\2\0", b"IIII", b"MMMM"  # Canon and Phase One put these after the TIFF header.
 
+# Decoders need these tags of one value, and these of several.
+_SCALARS = {
+    Tag.ImageWidth, Tag.ImageLength, Tag.SamplesPerPixel, Tag.PhotometricInterpretation, Tag.PlanarConfiguration,
+    Tag.RowsPerStrip, Tag.TileWidth, Tag.TileLength, Tag.Compression, Tag.Predictor, Tag.FillOrder, Tag.T4Options,
+    Tag.T6Options, Tag.JPEGProc, Tag.JpegIFOffset, Tag.JpegIFByteCount, Tag.JpegRestartInterval, Tag.YCbCrPositioning,
+}  # fmt: skip
+_ARRAYS = {
+    Tag.BitsPerSample, Tag.SampleFormat, Tag.StripOffsets, Tag.StripByteCounts, Tag.TileOffsets, Tag.TileByteCounts,
+    Tag.JPEGTables, Tag.JpegQTables, Tag.JpegDCTables, Tag.JpegACTables, Tag.YCbCrCoefficients, Tag.YCbCrSubSampling,
+    Tag.ReferenceBlackWhite,
+}  # fmt: skip
+_VOLUME_DEPTH = 32997
+_WANTED = {*_SCALARS, *_ARRAYS, _VOLUME_DEPTH, Tag.ColorMap, Tag.ExtraSamples, Tag.Orientation}
+_WANTED |= {Tag.NewSubfileType, Tag.ImageDescription, Tag.SubIFDs, Tag.DNGVersion}
 
-@dataclass(frozen=True)
+
 class TiffPage:
     """One directory of a file. Its pixels are in segments, which are either strips or tiles."""
 
-    data: bytes
-    tags: directories.Tags
+    def __init__(self, tags: directories.Tags) -> None:
+        self.tags = tags
+        self.height, self.width = self.get(Tag.ImageLength, 0), self.get(Tag.ImageWidth, 0)
+        self.channels, self.bits = self.get(Tag.SamplesPerPixel), self.get(Tag.BitsPerSample)
+        self.shape = self.height, self.width, self.channels
+        self.sample_format, self.compression = self.get(Tag.SampleFormat), self.get(Tag.Compression)
+        self.colour_space = self.get(Tag.PhotometricInterpretation, RGB if self.channels in (3, 4) else GREY)
+        self.planes = self.channels if self.get(Tag.PlanarConfiguration) == 2 else 1
+        tiled = Tag.TileOffsets in tags
+        places = (Tag.TileOffsets, Tag.TileByteCounts) if tiled else (Tag.StripOffsets, Tag.StripByteCounts)
+        # The segments' offsets and sizes are floats, so that their sums cannot wrap round.
+        self.offsets, self.sizes = (np.array(tags.get(tag, []), np.float64) for tag in places)
 
     def get(self, tag: int, default: int = 1) -> int:
         return int(self.tags[tag].flat[0]) if tag in self.tags else default
 
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.get(Tag.HEIGHT, 0), self.get(Tag.WIDTH, 0), self.get(Tag.SAMPLES)
-
-    @property
-    def photometric(self) -> int:
-        return self.get(Tag.PHOTOMETRIC, Photometric.RGB if self.shape[2] in (3, 4) else Photometric.GREY)
-
-    @property
-    def planes(self) -> int:
-        return self.shape[2] if self.get(Tag.PLANAR) == 2 else 1
-
-    @property
-    def segment_size(self) -> tuple[int, int]:
-        height, width, _ = self.shape
-        strip_rows = min(self.get(Tag.STRIP_ROWS, height), height) or height
-        return self.get(Tag.TILE_HEIGHT, strip_rows), self.get(Tag.TILE_WIDTH, width)
-
-    @property
-    def segments(self) -> tuple[np.ndarray, np.ndarray]:
-        """The offsets and the sizes of the segments, as floats so that their sums cannot wrap round."""
-        if not all(tag in self.tags for tag in self._segment_tags):
-            raise ValueError("it does not say where its pixels are")
-        offsets, sizes = (self.tags[tag].astype(np.float64) for tag in self._segment_tags)
-        return offsets, sizes
-
-    @property
-    def _segment_tags(self) -> tuple[Tag, Tag]:
-        tiled = Tag.TILE_OFFSETS in self.tags
-        return (Tag.TILE_OFFSETS, Tag.TILE_SIZES) if tiled else (Tag.STRIP_OFFSETS, Tag.STRIP_SIZES)
-
-    @property
-    def _grid(self) -> tuple[int, int, int]:
-        """How many segments there are: in planes, down and across."""
-        (height, width, _), (rows, columns) = self.shape, self.segment_size
-        return self.planes, -(-height // rows), -(-width // columns)
-
-    def check_segments(self) -> None:
+    def check_segments(self, file_size: int) -> None:
         """Refuse a page with missing segments, which both libraries would fill with zeros."""
-        height, width, channels = self.shape
-        check_image_shape(*self.segment_size, channels)
-        offsets, sizes = self.segments
-        if not len(offsets) == len(sizes) >= np.prod(self._grid):
+        strip_rows = min(self.get(Tag.RowsPerStrip, 0) or self.height, self.height)
+        rows, columns = self.get(Tag.TileLength, strip_rows), self.get(Tag.TileWidth, self.width)
+        check_image_shape(rows, columns, self.channels)
+        needed = self.planes * math.ceil(self.height / rows) * math.ceil(self.width / columns)
+        if not len(self.offsets) == len(self.sizes) >= needed:
             raise ValueError("it lists too few strips or tiles for its size")
-        if (offsets + sizes).max() > len(self.data):
+        if (self.offsets + self.sizes).max() > file_size:
             raise EOFError
-        verbatim = self.get(Tag.COMPRESSION) == UNCOMPRESSED and self.photometric != Photometric.YCBCR and sizes.all()
-        if verbatim and min(sizes.sum(), len(self.data)) * 8 < height * width * channels * self.get(Tag.BITS):
+        verbatim = self.compression == _UNCOMPRESSED and self.colour_space != YCBCR and self.sizes.all()
+        if verbatim and min(self.sizes.sum(), file_size) * 8 < math.prod(self.shape) * self.bits:
             raise EOFError
 
-    def band(self, top: int, bottom: int) -> "TiffPage":
-        """These rows as a page whose `data` is only the bytes around their segments. `top` must start a segment."""
-        rows = self.segment_size[0]
-        chosen = np.arange(np.prod(self._grid)).reshape(self._grid)[:, top // rows : -(-bottom // rows)].ravel()
-        offsets, sizes = (values[chosen] for values in self.segments)
-        # Old-style JPEG has other tags that point into the file, so its bytes stay where they are.
-        start, end = (8, len(self.data)) if self.get(Tag.COMPRESSION) == OLD_JPEG else _span(offsets, sizes)
-        moved = np.where(offsets > 0, offsets - start + 8, 0)
-        tags = self.tags | dict(zip(self._segment_tags, (moved, sizes))) | {Tag.HEIGHT: np.array([bottom - top])}
-        return TiffPage(self.data[:8] + self.data[start:end], tags)
-
-    def plain_file(self) -> bytes:
-        """A file of this page alone, without metadata, and described so that a library changes no sample."""
-        channels = self.shape[2]
+    def plain_tags(self) -> directories.Tags:
+        """The page without its metadata, and described so that a library changes no sample."""
         tags = {tag: values for tag, values in self.tags.items() if tag in _ARRAYS}
         tags |= {tag: np.array([self.get(tag)]) for tag in self.tags if tag in _SCALARS}
         if self.planes == 1:
-            tags.pop(Tag.PLANAR, None)
-        decoder_converts_colours = (
-            self.photometric == Photometric.YCBCR or self.get(Tag.COMPRESSION) in JPEG_COMPRESSIONS
-        )
-        if channels == 1 or not decoder_converts_colours:
-            colours = 3 if channels in (3, 4) else 1
-            tags[Tag.PHOTOMETRIC] = np.array([Photometric.RGB if colours == 3 else Photometric.GREY])
-            if channels > colours:
-                tags[Tag.EXTRA_SAMPLES] = np.full(channels - colours, _STRAIGHT_ALPHA)
-        elif Tag.EXTRA_SAMPLES in self.tags:
-            tags[Tag.EXTRA_SAMPLES] = np.full(len(self.tags[Tag.EXTRA_SAMPLES]), _STRAIGHT_ALPHA)
-        return directories.replaced(self.data, tags)
+            tags.pop(Tag.PlanarConfiguration, None)
+        extra_channels = len(self.tags.get(Tag.ExtraSamples, []))
+        decoder_converts_colours = self.colour_space == YCBCR or self.compression in JPEG_COMPRESSIONS
+        if self.channels == 1 or not decoder_converts_colours:
+            colour_space, colours = (RGB, 3) if self.channels in (3, 4) else (GREY, 1)
+            tags[Tag.PhotometricInterpretation] = np.array([colour_space])
+            extra_channels = self.channels - colours
+        if extra_channels:
+            tags[Tag.ExtraSamples] = np.full(extra_channels, _STRAIGHT_ALPHA)
+        return tags
 
 
 def full_size_pages(data: bytes) -> list[TiffPage]:
     """A file's pages, without its thumbnails, transparency masks and overviews. Camera raw files are refused."""
-    chain = (TiffPage(data, tags) for tags in directories.read(data, _WANTED))
+    chain = map(TiffPage, directories.read(data, _WANTED))
     first = next(chain, None)
     if first is None:
         raise EOFError
-    _refuse_camera_raw(first)
-    pages = [first, *islice(chain, MAX_PAGES)]
-    if len(pages) > MAX_PAGES:
-        raise several_images(f"a TIFF stack of over {MAX_PAGES:,} pages")
-    full = [page for page in pages if not page.get(Tag.SUBFILE, 0) & _THUMBNAIL_OR_MASK]
-    if not full and Tag.CHILDREN in first.tags:  # Only cameras hide the image behind its preview.
+    if _is_camera_raw(data, first):
+        raise unread_format("DNG and other camera raw")
+    pages = [first, *islice(chain, _MAX_PAGES)]
+    if len(pages) > _MAX_PAGES:
+        raise several_images(f"a TIFF stack of over {_MAX_PAGES:,} pages")
+    full = [page for page in pages if not page.get(Tag.NewSubfileType, 0) & _THUMBNAIL_OR_MASK]
+    if not full and Tag.SubIFDs in first.tags:  # Only cameras hide the image behind its preview.
         raise unread_format("camera raw")
     main, *others = full or pages
     check_image_shape(*main.shape)
-    if main.get(Tag.DEPTH) > 1:
+    if main.get(_VOLUME_DEPTH) > 1:
         raise several_images("a TIFF volume")
     return [main, *(page for page in others if not _is_overview(page, main))]
 
 
 def check_pages_are_channels(pages: list[TiffPage], declared: int | None) -> None:
     """Refuse several pages, unless the file or the `declared` number of channels says that each is one channel."""
-    count, (height, width, _) = len(pages), pages[0].shape
-    kinds = {(page.shape, page.photometric, page.get(Tag.BITS), page.get(Tag.FORMAT)) for page in pages}
-    if len(kinds) > 1 or pages[0].shape[2] > 1 or pages[0].photometric == Photometric.PALETTE:
+    first, count = pages[0], len(pages)
+    kinds = {(page.shape, page.colour_space, page.bits, page.sample_format) for page in pages}
+    if len(kinds) > 1 or first.channels > 1 or first.colour_space == PALETTE:
         raise several_images("a TIFF stack of several pages")
     # These are the ways in which ImageJ, OME-TIFF and tifffile say it.
     statement = rb'\nchannels=%d\n|SizeC="%d"|"axes": "[CS]YX"' % (count, count)
-    if declared != count and not re.search(statement, bytes(pages[0].tags.get(Tag.DESCRIPTION, b""))):
+    if declared != count and not re.search(statement, bytes(first.tags.get(Tag.ImageDescription, b""))):
         raise InputError(
             f"the file is a TIFF stack of {count} pages, not one image.",
             hint=f"If its pages are channels, say so with Image(channels={count}) or --channels {count}.\n"
             "Otherwise save the pages that you need as separate images.",
         )
-    check_image_shape(height, width, count)
+    check_image_shape(first.height, first.width, count)
 
 
-def _refuse_camera_raw(first: TiffPage) -> None:
+def _is_camera_raw(data: bytes, first: TiffPage) -> bool:
     """The first page of such a file is often an ordinary picture, but only a preview."""
-    if Tag.DNG_VERSION in first.tags:
-        raise unread_format("DNG and other camera raw")
     pages = [first]
     with suppress(EOFError, ValueError):
-        for offset in first.tags.get(Tag.CHILDREN, np.empty(0)).ravel()[:8].tolist():
-            pages += (TiffPage(first.data, tags) for tags in islice(directories.read(first.data, _WANTED, offset), 1))
-    if first.data[8:12] in _RAW_SIGNATURES and not _starts_with_pixels(first):
-        raise unread_format("camera raw")
-    if any(page.photometric in _SENSOR_PHOTOMETRICS for page in pages):
-        raise unread_format("camera raw")
-
-
-def _starts_with_pixels(page: TiffPage) -> bool:
-    """Whether the bytes after the header are the page's own pixels, which may look like any signature."""
-    return 8 in (page.get(Tag.STRIP_OFFSETS), page.get(Tag.TILE_OFFSETS))
+        for offset in first.tags.get(Tag.SubIFDs, np.empty(0)).ravel()[:8].tolist():
+            pages += map(TiffPage, islice(directories.read(data, _WANTED, offset), 1))
+    has_sensor_values = any(page.colour_space in _SENSOR_COLOUR_SPACES for page in pages)
+    has_signature = data[8:12] in _RAW_SIGNATURES and 8 not in first.offsets  # Pixels may look like any signature.
+    return has_sensor_values or has_signature or Tag.DNGVersion in first.tags
 
 
 def _is_overview(page: TiffPage, main: TiffPage) -> bool:
-    (height, width, _), (full_height, full_width, _) = page.shape, main.shape
-    same_aspect = abs(height * full_width - width * full_height) <= full_height + full_width
-    return same_aspect and 2 * height <= full_height + 1 and height * width < full_height * full_width
-
-
-def _span(offsets: np.ndarray, sizes: np.ndarray) -> tuple[int, int]:
-    """The bytes that hold these segments. A sparse file has empty segments at offset 0."""
-    start = offsets[offsets > 0].min(initial=offsets.max())
-    return int(start), int((offsets + sizes).max())
+    same_aspect = abs(page.height * main.width - page.width * main.height) <= main.height + main.width
+    return same_aspect and 2 * page.height <= main.height + 1 and page.height * page.width < main.height * main.width

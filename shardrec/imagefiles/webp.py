@@ -4,7 +4,8 @@ import io
 import struct
 from collections.abc import Iterator
 
-import numpy as np
+from PIL.Image import DecompressionBombError
+from PIL.WebPImagePlugin import WebPImageFile
 
 from shardrec.errors import require
 from shardrec.imagefiles import pillow
@@ -12,8 +13,6 @@ from shardrec.imagefiles.decoded import Decoded, several_images, take
 from shardrec.imagefiles.directories import exif_orientation
 from shardrec.imagefiles.failures import needing_memory
 from shardrec.limits import check_image_shape
-
-SIGNATURE = rb"RIFF....WEBP"
 
 
 def measure(data: bytes) -> tuple[int, int, int]:
@@ -36,21 +35,16 @@ def decode(data: bytes, ids: bool) -> Decoded:
     kinds = [kind for kind, _ in _chunks(data)]
     if kinds.count(b"ANMF") > 1:
         raise several_images("an animated WebP")
-    with needing_memory(height * width * 16):
-        pixels = _pixels(data, height * width)
-    return Decoded(pixels, "webp", orientation, lossy=b"VP8 " in kinds)
-
-
-def _pixels(data: bytes, count: int) -> np.ndarray:
-    if count > 2 * pillow.size_limit():  # Pillow refuses to open a WebP file of this size.
-        return require("imagecodecs", "codecs", f"A WebP file of {count:,} pixels").webp_decode(data, index=0)
     pillow.require_support("webp", "WebP")
-    from PIL.WebPImagePlugin import WebPImageFile
-
-    try:
-        return pillow.pixels_of(WebPImageFile(io.BytesIO(data)))
-    except EOFError as error:  # Pillow raises this for any failure, but the file is known not to be cut.
-        raise ValueError(error) from None
+    with needing_memory(height * width * 16):
+        try:
+            pixels = pillow.samples_of(WebPImageFile(io.BytesIO(data)))
+        except DecompressionBombError:  # Pillow's size limit cannot be lifted for one WebP file.
+            imagecodecs = require("imagecodecs", "codecs", f"A WebP file of {height * width:,} pixels")
+            pixels = imagecodecs.webp_decode(data, index=0)
+        except EOFError as error:  # Pillow raises this for any failure, but the file is known not to be cut.
+            raise ValueError(error) from None
+    return Decoded(pixels, "webp", orientation, lossy=b"VP8 " in kinds)
 
 
 def _end(data: bytes) -> int:

@@ -116,6 +116,13 @@ def test_jpeg_2000_keeps_every_band_and_bit(channels, dtype, depth, container, m
     same(decode(data).pixels, pixels.astype(dtype.replace("uint", "int").replace("int", "uint")))
 
 
+def test_jpeg_2000_boxes_may_be_long_or_resemble_a_codestream():
+    boxes, _, codestream = FILES["jpeg2000"].partition(b"jp2c")
+    decoy = b"\0\0\0\x0cfree" + codestream[:4]
+    long_header = b"\0\0\0\1jp2c" + (16 + len(codestream)).to_bytes(8)
+    same(decode(boxes[:-4] + decoy + long_header + codestream).pixels, noise())
+
+
 def test_jpeg_2000_needs_every_tile_but_no_end_marker():
     data = FILES["jpeg2000"]
     same(decode(data[:-2]).pixels, noise())

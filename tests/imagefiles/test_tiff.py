@@ -148,6 +148,14 @@ def test_pages_are_channels_if_their_number_is_declared(count, monkeypatch):
             decode(data, channels=declared)
 
 
+def test_cut_stack_does_not_pass_for_its_first_page():
+    data = as_pages(noise(2))
+    with tifffile.TiffFile(io.BytesIO(data)) as file:
+        second_page = file.pages[1].offset
+    with pytest.raises(InputError, match="cut short"):
+        decode(data[:second_page])
+
+
 @pytest.mark.parametrize("flavour", [{"imagej": True}, {"ome": True}, {}], ids=["ImageJ", "OME", "tifffile"])
 def test_pages_are_channels_if_the_file_says_so(flavour):
     pixels, files = noise(5, "uint16"), {"CYX": io.BytesIO(), "ZYX": io.BytesIO(), "TYX": io.BytesIO()}
@@ -192,14 +200,15 @@ def test_camera_raw_is_refused_by_name(data):
     [
         tiff(noise()),
         tiff(noise(), rowsperstrip=5),
+        tiff(noise(), compression="lzw"),
         tiff(noise(), compression="lzw", rowsperstrip=5),
         tiff(noise(), compression="zlib", tile=(16, 16)),
         tiff(noise(), compression="jpeg", rowsperstrip=16),
         tiff((np.moveaxis(noise(), 2, 0), {"photometric": "rgb", "planarconfig": "separate", "rowsperstrip": 5})),
     ],
-    ids=["one strip", "strips", "lzw", "tiles", "jpeg", "planar"],
+    ids=["one strip", "strips", "one lzw strip", "lzw", "tiles", "jpeg", "planar"],
 )
 def test_tiff_over_pillows_limit_needs_no_extra(data, monkeypatch, no_extras):
     expected = seen(data, "RGB")
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 900)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     same(decode(data).pixels, expected)
