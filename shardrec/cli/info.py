@@ -36,14 +36,14 @@ def _facts(ds: Dataset) -> dict[str, Any]:
         "samples": len(ds),
         "bytes": ds.stored_bytes,
         "shards": view_of(ds).shard_count,
-        "fields": [spec | field.json() for spec, field in zip(ds.schema.specs(), summary.summarize(ds))],
+        "fields": [spec | summary.facts(ds, spec["name"]) for spec in ds.schema.specs()],
         "notes": vars(ds.notes),
         "metadata": ds.metadata,
     }
 
 
 def _lines(ds: Dataset) -> list[str]:
-    lines = _table([summary.COLUMNS, *(field.row() for field in summary.summarize(ds))])
+    lines = _table([summary.COLUMNS, *summary.rows(ds)])
     for name, field in ds.schema.items():
         if field.names:
             rest = len(field.names) - _NAMES_SHOWN

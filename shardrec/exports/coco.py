@@ -1,6 +1,7 @@
 """COCO's layout: annotations/instances_<name>.json beside the folder <name> of images."""
 
 import json
+from collections import Counter
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from shardrec.dataset import Dataset
 from shardrec.errors import UsageError
 from shardrec.exports.job import ExportJob, as_json
-from shardrec.exports.paths import Stems, suffix_of
+from shardrec.exports.paths import stems, suffix_of
 from shardrec.fields import Areas, Array, Boxes, Image, InstanceMasks, Json, Keypoints, Labels, Schema, Text
 
 
@@ -22,19 +23,20 @@ class _ExportedImage(NamedTuple):
 def write(job: ExportJob, name: str | None = None) -> list[str]:
     name, layout = job.name(name), _CocoLayout(job.ds)
     names = job.ds.column("file_name") if "file_name" in layout.fields else [None] * len(job.ds)
-    stems = map(Stems().claim, (own or key for own, key in zip(names, job.ds.keys())))
+    paths = stems(own or key for own, key in zip(names, job.ds.keys()))
     images: dict[str, list[dict[str, Any]]] = {"instances": [], "image_info": []}
     captions, numbers = [], count(1)
 
-    def entry(position: int, sample: dict[str, Any], stem: str) -> _ExportedImage:
+    def entry(position: int, sample: dict[str, Any]) -> _ExportedImage:
         if (data := job.ds.encoded(position, layout.image, exact=True)) is None:
             raise UsageError("the sample has no image.", hint="Export a view without such samples.")
-        job.save(f"{name}/{stem}{suffix_of(data)}", data)
-        return layout.entry(position, sample, stem + suffix_of(data))
+        file_name = paths[position] + suffix_of(data)
+        job.save(f"{name}/{file_name}", data)
+        return layout.entry(position, sample, file_name)
 
     with job.create(f"annotations/instances_{name}.json") as file:
         file.write(b'{"annotations":[')
-        for image, objects, texts in job.each(entry, stems):
+        for image, objects, texts in job.each(entry):
             images["image_info" if objects is None else "instances"].append(image)
             captions += [(image["id"], text) for text in texts]
             for annotation, number in zip(objects or (), numbers):
@@ -56,9 +58,7 @@ class _CocoLayout:
         self.ds, schema = ds, ds.schema
         image, boxes = _chosen(schema, Image, "image"), _chosen(schema, Boxes, "boxes")
         if not (image and boxes):
-            raise UsageError(
-                "COCO needs one field of images and one of boxes.", hint=f"There are: {', '.join(schema)}."
-            )
+            raise UsageError(f"COCO needs one field of images and one of boxes. There are: {', '.join(schema)}.")
         self.image, self.boxes, self.sizes = image, boxes, ds.shapes(image)
         own = schema.select(name for name, field in schema.items() if field.of == boxes)
         self.labels, self.masks = _chosen(own, Labels, "labels"), _chosen(own, InstanceMasks, "masks")
@@ -104,14 +104,11 @@ class _CocoLayout:
         else:
             names = dict(enumerate(field.names))
         has_ids = field.ids and len({id for id in field.ids if isinstance(id, int)}) == len(field.ids)
-        known: dict[str, dict[str, Any]] = {}
-        for category in (category for file in self.about for category in file.get("categories", ())):
-            known[category["name"]] = category | known.get(category["name"], {})
-        return {
-            label: self._described(known.get(name, {}))
-            | {"id": field.ids[label] if has_ids else label + 1, "name": name}
-            for label, name in names.items()
-        }
+        known, categories = _source_categories(self.about), {}
+        for label, name in names.items():
+            id = field.ids[label] if has_ids else label + 1
+            categories[label] = self._described(known.get(name) or known.get(id, {})) | {"id": id, "name": name}
+        return categories
 
     def _described(self, category: dict[str, Any]) -> dict[str, Any]:
         """What the source said of a category. Its skeleton holds only for its own keypoints."""
@@ -178,6 +175,17 @@ def _source_files(ds: Dataset) -> list[dict[str, Any]]:
     if not isinstance(files, dict) or not all(isinstance(file, dict) for file in files.values()):
         return []
     return [files[role] for role in ("instances", "keypoints") if role in files] or list(files.values())[:1]
+
+
+def _source_categories(files: list[dict[str, Any]]) -> dict[str | int, dict[str, Any]]:
+    """The source's categories by id where several share a name, and otherwise by name, since files may renumber."""
+    known: dict[str | int, dict[str, Any]] = {}
+    for categories in (file.get("categories", ()) for file in files):
+        uses = Counter(category["name"] for category in categories)
+        for category in categories:
+            identity = category["id"] if uses[category["name"]] > 1 else category["name"]
+            known[identity] = category | known.get(identity, {})
+    return known
 
 
 def _chosen(schema: Schema, kind: type, usual: str) -> str | None:

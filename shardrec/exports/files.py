@@ -2,13 +2,12 @@
 
 import io
 import json
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from shardrec.exports.job import ExportJob, as_json
-from shardrec.exports.paths import Stems, suffix_of
+from shardrec.exports.paths import stems, suffix_of
 from shardrec.fields import Bytes, InstanceMasks, Json, Raster
 from shardrec.format.packing import pack
 
@@ -16,23 +15,22 @@ _LARGEST_INLINE = 4096  # An array of more numbers than this gets a file of its 
 
 
 def write(job: ExportJob) -> list[str]:
-    names = Stems()
-    folders = {name: names.claim(name.replace("/", "_")) for name in job.ds.schema}
+    folders, paths = stems(name.replace("/", "_") for name in job.ds.schema), stems(job.ds.keys())
+
+    def line(position: int, sample: dict[str, Any]) -> bytes:
+        files, values = {}, {}
+        for name, folder in zip(job.ds.schema, folders):
+            value, suffix = _value(job, position, name, sample.get(name))
+            if suffix:
+                files[name] = job.save(f"{folder}/{paths[position]}{suffix}", value)
+            else:
+                values[name] = value
+        return json.dumps({"key": sample["key"], "files": files, "values": values}).encode() + b"\n"
+
     with job.create("samples.jsonl") as file:
-        file.writelines(job.each(partial(_line, job, folders), map(Stems().claim, job.ds.keys())))
+        file.writelines(job.each(line))
     job.save_schema()
     return []
-
-
-def _line(job: ExportJob, folders: dict[str, str], position: int, sample: dict[str, Any], stem: str) -> bytes:
-    files, values = {}, {}
-    for name in job.ds.schema:
-        value, suffix = _value(job, position, name, sample.get(name))
-        if suffix:
-            files[name] = job.save(f"{folders[name]}/{stem}{suffix}", value)
-        else:
-            values[name] = value
-    return json.dumps({"key": sample["key"], "files": files, "values": values}).encode() + b"\n"
 
 
 def _value(job: ExportJob, position: int, name: str, value: Any) -> tuple[Any, str | None]:

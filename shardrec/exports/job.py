@@ -6,13 +6,13 @@ import re
 import secrets
 import shutil
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
+import numpy as np
 from tqdm import tqdm
 
 from shardrec.dataset import Dataset, view_of
@@ -68,26 +68,22 @@ class ExportJob(ExitStack):
         own = re.split(r"[/\\]", self.ds.path)[-1]
         return given or (own if re.fullmatch(r"\w[\w-]{0,49}", own) else "data")
 
-    def each(self, work: Callable[[int, dict[str, Any], Any], T], extras: Iterable[Any]) -> Iterator[T]:
-        """Call `work(position, sample, extra)` on threads, and give its results in order.
+    def each(self, work: Callable[[int, dict[str, Any]], T]) -> Iterator[T]:
+        """Call `work(position, sample)` on threads, and give its results in order. The sample lacks its pixels."""
 
-        The sample comes without its pixels. `extras` has an entry for each sample, and is read on this thread.
-        """
-
-        def run(task: tuple[Piece, list[Any]]) -> list[T]:
-            (positions, _), own_extras = task
+        def run(piece: Piece) -> list[T]:
             results = []
-            for position, sample, extra in zip(positions, self._plain.__getitems__(positions), own_extras):
+            for position, sample in zip(piece.places, self._plain.__getitems__(piece.places)):
                 with located(key=sample["key"]):
-                    results.append(work(position, sample, extra))
+                    results.append(work(position, sample))
             return results
 
-        view, remaining = view_of(self.ds), iter(extras)
-        pieces = divide(view.reader.costs(view.selection.array()), view.parallel_reads > 1) if len(view) else []
-        tasks = ((piece, list(islice(remaining, len(piece.places)))) for piece in pieces)
+        view = view_of(self.ds)
+        rows = np.fromiter(map(view.row_of, range(len(view))), np.int64)
+        pieces = divide(view.reader.costs(rows), view.parallel_reads > 1) if len(view) else []
         hidden = None if self.progress is None else not self.progress
         bar = self.enter_context(tqdm(total=len(self.ds), unit=" samples", disable=hidden, leave=False))
-        for results in self.enter_context(closing(ahead(run, tasks, self.threads, size_of=lambda task: task[0].bytes))):
+        for results in self.enter_context(closing(ahead(run, pieces, self.threads, size_of=lambda piece: piece.bytes))):
             yield from results
             bar.update(len(results))
 

@@ -2,31 +2,31 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 from shardrec.imagefiles import sniff
 
-_SUFFIXES = {"jpeg": ".jpg", "tiff": ".tif"}
-_OURS = re.compile(r"\.(?=(jpe?g|png|webp|tiff?|bmp|gif|ppm|bin|npy|msgpack|jsonl?)$)", re.IGNORECASE)
-_IMAGE_SUFFIX = re.compile(r"(?<=[^/])\.(jpe?g|png|webp|tiff?|bmp|gif|ppm)$", re.IGNORECASE)
+_SUFFIXES = {"jpeg": ".jpg", "jpeg2000": ".jp2", "tiff": ".tif"}
+_IMAGES = "jpe?g|png|webp|avif|jp2|j2k|tiff?|bmp|gif|ppm"
+_OURS = re.compile(rf"\.(?=({_IMAGES}|bin|npy|msgpack|jsonl?)$)", re.IGNORECASE)
+_IMAGE_SUFFIX = re.compile(rf"(?<=[^/])\.({_IMAGES})$", re.IGNORECASE)
 _UNSAFE = re.compile(r'[<>:"\\|?*]|^[. ]|[. ]$|~(?=\d)|^$')  # On Windows, A~1 may be another name's short form.
 _DEVICE = re.compile(r"^(?=(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\.|$))", re.IGNORECASE)
 _LONGEST = 160  # A key is cut to this many bytes, to leave room within the systems' limits.
 
 
-class Stems:
-    """Gives each key a path without a suffix. No two are the same to a disk that ignores case or accents' form."""
-
-    def __init__(self) -> None:
-        self._uses: dict[str, int] = {}
-
-    def claim(self, key: str) -> str:
+def stems(keys: Iterable[str]) -> list[str]:
+    """A path without a suffix for each key. No two are the same to a disk that ignores case or accents' form."""
+    paths, uses = [], dict[str, int]()
+    for key in keys:
         short = _IMAGE_SUFFIX.sub("", key).encode()[-_LONGEST:].decode(errors="ignore")
         stem = path = "/".join(map(_safe, short.lstrip("/").split("/")))
-        while _folded(path) in self._uses:
-            self._uses[_folded(stem)] += 1
-            path = f"{stem}_{self._uses[_folded(stem)]}"
-        self._uses[_folded(path)] = 1
-        return path
+        while _folded(path) in uses:
+            uses[_folded(stem)] += 1
+            path = f"{stem}_{uses[_folded(stem)]}"
+        uses[_folded(path)] = 1
+        paths.append(path)
+    return paths
 
 
 def _safe(part: str) -> str:

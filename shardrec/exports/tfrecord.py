@@ -1,7 +1,7 @@
 """TFRecord files that stock TensorFlow reads."""
 
 from functools import partial
-from itertools import chain, repeat
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ def write(job: ExportJob, name: str | None = None, shard_bytes: int = SHARD_BYTE
     name, count = job.name(name), 0
     shard_bytes = whole("shard_bytes", shard_bytes, least=1)
     shapes = {key: job.ds.shapes(key) for key, field in job.ds.schema.items() if isinstance(field, Raster)}
-    records = job.each(partial(_record, job, shapes), repeat(None))
+    records = job.each(partial(_record, job, shapes))
     for first in records if len(job.ds) else [b""]:
         with job.create(str(count)) as file:
             for record in chain([first], records):
@@ -34,7 +34,7 @@ def write(job: ExportJob, name: str | None = None, shard_bytes: int = SHARD_BYTE
     return []
 
 
-def _record(job: ExportJob, shapes: dict[str, np.ndarray], position: int, sample: dict[str, Any], _: None) -> bytes:
+def _record(job: ExportJob, shapes: dict[str, np.ndarray], position: int, sample: dict[str, Any]) -> bytes:
     features = {"key": [sample["key"].encode()]}
     for name, field in job.ds.schema.items():
         if isinstance(field, Raster):

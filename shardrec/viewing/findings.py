@@ -1,8 +1,7 @@
-"""What deserves a look before training, found in the index."""
+"""The part of the report that lists what deserves a look before training. It is found in the index."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from typing import TypeAlias
 
@@ -12,6 +11,7 @@ from shardrec.conversion.failures import describe_note
 from shardrec.dataset import Dataset, view_of
 from shardrec.dataset.classes import class_fields
 from shardrec.fields import Boxes, Mask
+from shardrec.viewing.markup import Markup, tag
 from shardrec.viewing.units import counted
 
 Places: TypeAlias = Sequence[tuple[str, int]]  # Samples, as their split and their position in it.
@@ -21,42 +21,42 @@ _COMPARED_BYTES = 1 << 30  # The most that is read to compare images.
 _LOCAL_READ, _REMOTE_READ = 32 << 10, 8 << 20  # Each read takes time, so it counts as at least this many bytes.
 
 
-@dataclass(frozen=True)
-class Finding:
-    split: str  # It is empty if the finding concerns several splits, or there is only one.
-    text: str
-    count: int
-    examples: list[str]  # The first few of the things that were counted.
-
-    @classmethod
-    def of(cls, split: str, text: str, count: int, examples: Iterable[str] = ()) -> "Finding":
-        return cls(split, text, count, list(islice(examples, _EXAMPLES)))
-
-
-def find(splits: Mapping[str, Dataset]) -> list[Finding]:
+def find(splits: Mapping[str, Dataset]) -> list[Markup]:
     found = list(_identical_images(splits))
     for split, ds in splits.items():
         found += [*_classes(split, ds), *_boxes(split, ds), *_conversion(split, ds)]
-    return [finding for finding in found if finding.count]
+    return list(filter(None, found))
 
 
-def _samples(split: str, ds: Dataset, positions: np.ndarray, text: str) -> Finding:
-    return Finding.of(split, f"{counted(len(positions), 'sample')} {text}", len(positions), ds[positions].keys())
+def _finding(split: str, text: str, count: int, examples: Iterable[str] = ()) -> Markup:
+    """A line about `count` things, which unfolds to the first few of them. It is empty if there are none."""
+    heading = [tag("b", f"{split}: ") if split else "", text]
+    lines = [tag("li", example) for example in islice(examples, _EXAMPLES)]
+    if not lines:
+        return tag("div", heading, class_="finding") if count else Markup()
+    if count > len(lines):
+        lines.append(tag("li", f"and {count - len(lines):,} more"))
+    unfolded = {"open": ""} if count < 4 else {}
+    return tag("details", tag("summary", heading), tag("ul", lines), class_="finding", **unfolded)
 
 
-def _classes(split: str, ds: Dataset) -> Iterator[Finding]:
+def _samples(split: str, ds: Dataset, positions: np.ndarray, text: str) -> Markup:
+    return _finding(split, f"{counted(len(positions), 'sample')} {text}", len(positions), ds[positions].keys())
+
+
+def _classes(split: str, ds: Dataset) -> Iterator[Markup]:
     for name in class_fields(ds.schema):
         field, counts = ds.schema[name], ds.class_counts(name)
         if field.names:
             absent = [field.names[label] for label in np.flatnonzero(counts.totals()[: len(field.names)] == 0)]
-            yield Finding.of(split, f"{counted(len(absent), 'class')} absent from {name}", len(absent), absent)
+            yield _finding(split, f"{counted(len(absent), 'class')} absent from {name}", len(absent), absent)
         if isinstance(field, Mask):
             blank = ds.shapes(name)[:, 0] > 0
             blank[counts.samples] = False
             yield _samples(split, ds, np.flatnonzero(blank), f"in which all of {name} is ignored")
 
 
-def _boxes(split: str, ds: Dataset) -> Iterator[Finding]:
+def _boxes(split: str, ds: Dataset) -> Iterator[Markup]:
     for name, field in ds.schema.items():
         if isinstance(field, Boxes):
             column = ds.column(name)
@@ -67,15 +67,15 @@ def _boxes(split: str, ds: Dataset) -> Iterator[Finding]:
             yield _samples(split, ds, np.flatnonzero(column.counts == 0), f"without any {name}")
 
 
-def _conversion(split: str, ds: Dataset) -> Iterator[Finding]:
+def _conversion(split: str, ds: Dataset) -> Iterator[Markup]:
     notes = ds.notes
     text = f"{counted(len(notes.skipped), 'sample')} left out at conversion"
-    yield Finding.of(split, text, len(notes.skipped), map(describe_note, notes.skipped))
+    yield _finding(split, text, len(notes.skipped), map(describe_note, notes.skipped))
     for text, count in notes.counts.items():
-        yield Finding.of(split, f"Noted when written: {text}: {count:,}", count)
+        yield _finding(split, f"Noted when written: {text}: {count:,}", count)
 
 
-def _identical_images(splits: Mapping[str, Dataset]) -> Iterator[Finding]:
+def _identical_images(splits: Mapping[str, Dataset]) -> Iterator[Markup]:
     """Images with equal checksums are compared byte for byte while the budget lasts, those across splits first."""
     kinds: dict[str, list[Places]] = defaultdict(list)
     budget = _COMPARED_BYTES
@@ -90,29 +90,26 @@ def _identical_images(splits: Mapping[str, Dataset]) -> Iterator[Finding]:
             kinds[f"identical images{_across(same)}"].append(same)
     for kind, groups in kinds.items():
         text = f"{counted(len(groups), 'group')} of {kind} ({counted(sum(map(len, groups)), 'sample')})"
-        yield Finding.of("", text, len(groups), (_listed(splits, places) for places in groups))
+        yield _finding("", text, len(groups), (_listed(splits, places) for places in groups))
 
 
 def _across(places: Places) -> str:
     return " across splits" if places[0][0] != places[-1][0] else ""
 
 
-def _equal_checksums(splits: Mapping[str, Dataset]) -> Iterator[tuple[int, Places]]:
-    """Groups of samples whose images agree in checksum, stored size and shape, each with that size."""
-    names, tables = list(splits), [np.empty((0, 7), np.int64)]
-    for number, ds in enumerate(splits.values()):
+def _equal_checksums(splits: Mapping[str, Dataset]) -> list[tuple[int, Places]]:
+    """Groups of samples whose images agree in checksum and stored size, each with that size."""
+    marks = {}  # For each split, one number for each image: its size and then its checksum, or 0 if it is absent.
+    for split, ds in splits.items():
         if ds.schema.size_field:
             cells = view_of(ds).cells(ds.schema.size_field)
-            columns = [cells[name] for name in ("size", "crc", "height", "width", "channels")]
-            table = np.stack([*columns, np.full(len(ds), number), np.arange(len(ds))], axis=1, dtype=np.int64)
-            tables.append(table[cells["encoding"] > 0])
-    table = np.concatenate(tables)
-    table = table[np.lexsort(table.T[:5])]
-    differs_from_previous = np.diff(table[:, :5], axis=0, prepend=-1, append=-1).any(axis=1)
-    starts = np.flatnonzero(differs_from_previous)
-    for group in np.flatnonzero(np.diff(starts) > 1):
-        rows = table[starts[group] : starts[group + 1]].tolist()
-        yield rows[0][0], [(names[number], position) for *_, number, position in rows]
+            marks[split] = cells["size"].astype(np.uint64) << 32 | cells["crc"]
+    values, counts = np.unique(np.concatenate([np.zeros(0, np.uint64), *marks.values()]), return_counts=True)
+    repeated, groups = values[(counts > 1) & (values > 0)], defaultdict(list)
+    for split, own in marks.items():
+        for position in np.flatnonzero(np.isin(own, repeated)).tolist():
+            groups[int(own[position])].append((split, position))
+    return [(mark >> 32, places) for mark, places in groups.items()]
 
 
 def _equal_bytes(splits: Mapping[str, Dataset], places: Places) -> list[Places]:
@@ -120,7 +117,7 @@ def _equal_bytes(splits: Mapping[str, Dataset], places: Places) -> list[Places]:
     for split, position in places:
         ds = splits[split]
         if value := view_of(ds).stored(position, ds.schema.size_field or ""):
-            groups[bytes(value.read())].append((split, position))
+            groups[value.cell.shape, bytes(value.read())].append((split, position))
     return [group for group in groups.values() if len(group) > 1]
 
 

@@ -43,7 +43,7 @@ def gallery(ds: Dataset, count: int, height: int, budget: float, *, brief: bool 
     if scenes.scene_sizes(ds)[:, 0].max() < height / 2:
         height //= 2
     with closing(scenes.from_dataset(ds, width)) as found:
-        panels = [paint(scene, sheet.fitted(scene.size, height, width), Style(names=not brief)) for scene in found]
+        panels = [paint(scene, height, width, Style(names=not brief)) for scene in found]
     row = "display:flex;flex-wrap:wrap;font-size:12px;line-height:1.4;margin:8px 0;"
     return [
         tag("div", map(_figure, panels), style=row + "gap:10px 8px;align-items:flex-start"),
@@ -55,14 +55,10 @@ def _figure(panel: Panel) -> Markup:
     file = io.BytesIO()
     panel.picture.save(file, "JPEG", quality=85, subsampling=0)  # Thin coloured lines need all the colour samples.
     source = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+    look = "display:block;max-width:100%;margin:0 0 2px;outline:1px solid #8884"
     return tag(
         "div",
-        tag(
-            "img",
-            src=source,
-            alt=panel.caption[0],
-            style="display:block;max-width:100%;margin:0 0 2px;outline:1px solid #8884",
-        ),
+        tag("img", src=source, alt=panel.caption[0], style=look),
         (tag("div", line) for line in panel.caption[:-1]),
         tag("div", panel.caption[-1], style="opacity:.7"),
         style=f"width:{max(panel.picture.width, _LEAST_WIDTH)}px;max-width:100%;overflow-wrap:anywhere",

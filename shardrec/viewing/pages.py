@@ -53,6 +53,8 @@ def card(ds: Dataset) -> str:
 
 def report(source: Location | Dataset | Mapping[str, Dataset], count: int = 12) -> str:
     """A whole page about a dataset, a folder of splits or datasets by name, with `count` thumbnails of each."""
+    from shardrec.viewing.findings import find  # It loads the conversion package, which a card does not need.
+
     splits = {"": source} if isinstance(source, Dataset) else source
     if not isinstance(splits, Mapping):
         splits = summary.open_splits(splits)
@@ -68,8 +70,7 @@ def report(source: Location | Dataset | Mapping[str, Dataset], count: int = 12) 
         tag("h1", "Dataset report"),
         (tag("p", tag("b", ds.path), " ", summary.headline(ds)) for ds in splits.values()),
         tag("h2", "Findings"),
-        list(_findings(splits))
-        or tag("p", "No identical images, absent classes, empty boxes or masks, or lost samples."),
+        find(splits) or tag("p", "No identical images, absent classes, empty boxes or masks, or lost samples."),
         (_split(name, ds, count, _REPORT_VALUES / len(splits)) for name, ds in splits.items()),
     ]
     return "<!doctype html>\n" + tag("html", tag("head", head), tag("body", body), lang="en")
@@ -80,24 +81,9 @@ def _fields(ds: Dataset) -> Markup:
         style = "text-align:left;vertical-align:top;padding:2px 16px 2px 0;border-bottom:1px solid #8883"
         return tag("tr", (tag(kind, text, style=style) for text in texts))
 
-    rows = [row("th", summary.COLUMNS), *(row("td", field.row()) for field in summary.summarize(ds))]
+    rows = [row("th", summary.COLUMNS), *(row("td", texts) for texts in summary.rows(ds))]
     table = tag("table", rows, style="border-collapse:collapse;font-size:13px;margin:6px 0;table-layout:auto")
     return tag("div", table, style="overflow-x:auto")
-
-
-def _findings(splits: Mapping[str, Dataset]) -> Iterator[Markup]:
-    from shardrec.viewing.findings import find  # It loads the conversion package, which a card does not need.
-
-    for finding in find(splits):
-        heading = [tag("b", f"{finding.split}: ") if finding.split else "", finding.text]
-        if not finding.examples:
-            yield tag("div", heading, class_="finding")
-            continue
-        lines = [tag("li", example) for example in finding.examples]
-        if unlisted := finding.count - len(lines):
-            lines.append(tag("li", f"and {unlisted:,} more"))
-        unfolded = {"open": ""} if len(finding.examples) < 4 else {}
-        yield tag("details", tag("summary", heading), tag("ul", lines), class_="finding", **unfolded)
 
 
 def _split(name: str, ds: Dataset, count: int, budget: float) -> Markup:
@@ -121,9 +107,8 @@ def _charts(ds: Dataset) -> Iterator[Markup]:
         if isinstance(field, Boxes) and len((column := ds.column(name)).items):
             yield charts.amounts(f"Number of {name}", column.counts[column.counts >= 0], "in one sample", "samples")
             if (areas := _areas(column.items)).any():
-                yield charts.ratios(
-                    f"Sizes of {name}", np.sqrt(areas[areas > 0]), "square root of area, pixels", "boxes"
-                )
+                sides = np.sqrt(areas[areas > 0])
+                yield charts.ratios(f"Sizes of {name}", sides, "square root of area, pixels", "boxes")
 
 
 def _areas(boxes: np.ndarray) -> np.ndarray:

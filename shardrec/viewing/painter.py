@@ -48,9 +48,11 @@ class Panel(NamedTuple):
     legend: set[LegendEntry]
 
 
-def paint(scene: Scene, size: tuple[int, int], style: Style) -> Panel:
-    """The scene at this (height, width)."""
-    return _Painter(scene, size, style).panel()
+def paint(scene: Scene, height: int, width: int, style: Style) -> Panel:
+    """The scene at its true aspect ratio, as large as fits within these bounds."""
+    own = np.maximum(scene.size, 1)
+    rows, columns = np.rint(own * min((height, width) / own)).clip(1).astype(int).tolist()
+    return _Painter(scene, (rows, columns), style).panel()
 
 
 class _Painter:
@@ -58,28 +60,23 @@ class _Painter:
         self.scene, self.size, self.style = scene, size, style
         self.legend: set[LegendEntry] = set()
         self.taken = np.zeros(size, bool)  # The pixels that a name must not cover.
-        self.has_image = scene.backdrop is not None and isinstance(scene.fields[scene.backdrop], Image)
+        self.has_image = bool(scene.names(Image))
         own = scene.values[scene.backdrop].shape[:2] if scene.backdrop else size
         self.scale = np.divide(size, own)[::-1]  # The factors for x and y.
 
     def panel(self) -> Panel:
         scene = self.scene
         pixels, note = self._image()
-        if mask := scene.first(Mask):
-            self._mask(pixels, scene.values[mask], scene.fields[mask])
-        owners = [name for name in scene.values if isinstance(scene.fields[name], Boxes)]
-        # A per-object field may belong to no boxes, or to boxes that are not drawn.
-        named_owners = [field.of for field in scene.fields.values() if field.per_object]
-        owners = list(dict.fromkeys(owners + named_owners))
-        for owner in owners:
-            self._object_masks(pixels, owner)
+        for name in scene.names(Mask):
+            self._mask(pixels, scene.values[name], scene.fields[name])
+        for name in scene.names(InstanceMasks):
+            self._object_masks(pixels, name)
         picture = Pillow.fromarray(pixels)
         pen, tags = ImageDraw.Draw(picture), []
-        for place, owner in enumerate(owners):
-            tags += self._boxes(pen, owner, place)
-        for name, value in scene.values.items():
-            if isinstance(scene.fields[name], Keypoints):
-                self._keypoints(pen, value, scene.fields[name])
+        for place, name in enumerate(scene.names(Boxes)):
+            tags += self._boxes(pen, name, place)
+        for name in scene.names(Keypoints):
+            self._keypoints(pen, scene.values[name], scene.fields[name])
         self._names(pen, tags if self.style.names else [])
         size = "{}x{}".format(*scene.size) if scene.backdrop else "no image"
         return Panel(picture, [*filter(None, [scene.title, *self._labels()]), f"{size} {note}".strip()], self.legend)
@@ -119,28 +116,25 @@ class _Painter:
 
     def _classes(self, owner: str | None, mark: str, count: int) -> list[LegendEntry] | None:
         """The class of each object, if they have any."""
-        if owner is None or (name := self.scene.first(Labels, owner)) is None:
+        name = next((name for name in self.scene.names(Labels) if self.scene.fields[name].of == owner), None)
+        if owner is None or name is None:
             return None
         field, labels = self.scene.fields[name], self.scene.values[name].astype(np.int64).tolist()
         if len(labels) != count:
             raise UsageError(f"there are {len(labels)} labels for {count} objects.", key=self.scene.title, field=name)
         return [LegendEntry(mark, label, class_name(field, label), class_color(field, label)) for label in labels]
 
-    def _object_masks(self, pixels: np.ndarray, owner: str | None) -> None:
-        if (name := self.scene.first(InstanceMasks, owner)) is None:
-            return
-        masks = self.scene.values[name]
+    def _object_masks(self, pixels: np.ndarray, name: str) -> None:
+        masks, owner = self.scene.values[name], self.scene.fields[name].of
         classes = self._classes(owner, "area", len(masks))
         for i, mask in enumerate(masks):
             if (where := self._fitted(mask) > 0.5).any():
                 self._tint(pixels, where, classes[i].color if classes else numbered(i), _edges(where)[where])
-        if owner not in self.scene.values:
+        if owner not in self.scene.values:  # No boxes will put these classes in the legend.
             self.legend.update(classes or ())
 
     def _boxes(self, pen: ImageDraw.ImageDraw, owner: str, place: int) -> list[tuple[list[int], LegendEntry]]:
         """Draw one field's boxes, and return those that have a class to be named."""
-        if owner not in self.scene.values:
-            return []
         corners = np.sort(np.nan_to_num(self.scene.values[owner].reshape(-1, 2, 2)) * self.scale, axis=1)
         corners = np.rint(corners - [[0], [1]]).clip(0, np.subtract(self.size[::-1], 1)).astype(np.int64)
         boxes = np.maximum.accumulate(corners, axis=1).reshape(-1, 4).tolist()
@@ -196,9 +190,9 @@ class _Painter:
     def _labels(self) -> list[str]:
         """A caption line for each field that labels the whole sample."""
         return [
-            ", ".join(class_name(field, int(label)) for label in value.ravel()[:20])
-            for name, value in self.scene.values.items()
-            if isinstance(field := self.scene.fields[name], Label) and field.of is None
+            ", ".join(class_name(field, int(label)) for label in self.scene.values[name].ravel()[:20])
+            for name in self.scene.names(Label)
+            if (field := self.scene.fields[name]).of is None
         ]
 
 
@@ -214,10 +208,10 @@ def _is_background(entry: LegendEntry, field: Any) -> bool:
 
 
 def _edges(ids: np.ndarray) -> np.ndarray:
+    """Which pixels differ from one of their four neighbours."""
     padded = np.pad(ids, 1, "edge")
-    return (
-        (ids != padded[:-2, 1:-1]) | (ids != padded[2:, 1:-1]) | (ids != padded[1:-1, :-2]) | (ids != padded[1:-1, 2:])
-    )
+    neighbours = padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]
+    return np.any([ids != neighbour for neighbour in neighbours], axis=0)
 
 
 def _side(box: Sequence[int]) -> int:

@@ -39,8 +39,8 @@ def show(
     found = scenes.from_values(thing, Schema(schema or getattr(thing, "schema", None) or {}), fields, count)
     if not found:
         raise UsageError("there are no samples to draw.")
-    slots = sheet.arrange([scene.size for scene in found], width)
-    return sheet.compose(found, slots, width, Style(**style))
+    rows = sheet.arrange(np.array([scene.size for scene in found]), width)
+    return sheet.compose(found, rows, width, Style(**style))
 
 
 def show_samples(
@@ -62,9 +62,9 @@ def show_samples(
         raise UsageError("there are no samples to draw.", file=ds.path)
     _check(len(chosen), width)
     chosen = chosen.select(*scenes.drawn_fields(ds.schema, fields))
-    slots = sheet.arrange(scenes.scene_sizes(chosen), width)
-    with closing(scenes.from_dataset(chosen, max(max(slot.picture) for slot in slots))) as found:
-        return sheet.compose(found, slots, width, Style(**style))
+    rows = sheet.arrange(scenes.scene_sizes(chosen), width)
+    with closing(scenes.from_dataset(chosen, int(np.concatenate(rows).max()))) as found:
+        return sheet.compose(found, rows, width, Style(**style))
 
 
 def _check(count: int, width: int) -> None:

@@ -30,9 +30,9 @@ class Scene:
     values: Mapping[str, np.ndarray]
     fields: Mapping[str, Any]
 
-    def first(self, kind: type, of: str | None = None) -> str | None:
-        """The first value of exactly this type that belongs to the objects of `of`."""
-        return next((n for n in self.values if type(self.fields[n]) is kind and self.fields[n].of == of), None)
+    def names(self, kind: type) -> list[str]:
+        """The names of the values whose fields are of this type."""
+        return [name for name in self.values if isinstance(self.fields[name], kind)]
 
 
 def drawn_fields(fields: Mapping[str, Field], wanted: Sequence[str] | None = None) -> list[str]:
@@ -61,7 +61,7 @@ def scene_sizes(ds: Dataset) -> np.ndarray:
 def from_dataset(ds: Dataset, longest: int) -> Generator[Scene, None, None]:
     """The scenes of every sample, read ahead on threads. Large images are shrunk to `longest` pixels as they decode."""
     view = view_of(ds)
-    sizes, costs = view.sizes(), view.reader.costs(view.selection.array())
+    sizes, costs = view.sizes(), view.reader.costs(np.array([view.row_of(position) for position in range(len(ds))]))
     shrink = (sizes.prod(axis=1) > _READ_WHOLE) & (sizes.max(axis=1) > longest)
     for name, field in ds.schema.items():
         if isinstance(field, Image):  # One transform cannot serve images of different sizes.

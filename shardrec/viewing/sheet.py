@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from itertools import accumulate, chain
 
 import numpy as np
 from PIL import Image as Pillow
@@ -15,84 +15,56 @@ from shardrec.viewing.scenes import Scene
 _PAPER, _INK, _FAINT, _RULE = (255, 255, 255), (28, 32, 38), (98, 106, 118), (222, 225, 230)
 _GAP, _SWATCH = 10, 12
 _LEAST_HEIGHT, _TINY_SHOWN_AT = 110, 224
-_ASPECTS = 0.45, 6  # A more extreme image gets a slot of this width / height, to leave room for its caption.
+_ASPECTS = 0.45, 6  # A more extreme image gets the room of this width / height, so that its caption fits.
 _SHEET_SHAPE = 0.6  # The height over the width that a sheet aims for.
 _MOST_ENTRIES = 80
 
-
-class Slot(NamedTuple):
-    """The place of one picture on a sheet."""
-
-    row: int
-    left: int
-    foot: int  # Where the picture ends, not counting the captions above it.
-    width: int
-    picture: tuple[int, int]  # (height, width), inside the slot.
+Row = list[tuple[int, int]]  # The (height, width) that each picture may fill.
 
 
-def arrange(sizes: Any, width: int) -> list[Slot]:
-    """A slot for each size, in rows that fill `width` unless pictures would get too tall or needlessly large."""
-    sizes = np.maximum(sizes, 1)
-    aspects = (sizes[:, 1] / sizes[:, 0]).clip(*_ASPECTS)
-    room = width - 2 * _GAP
+def arrange(sizes: np.ndarray, width: int) -> list[Row]:
+    """Rows of about equal length, which fill `width` unless pictures would get too tall or needlessly large."""
+    heights, widths = np.maximum(sizes, 1).T
+    aspects, room = (widths / heights).clip(*_ASPECTS), width - _GAP
     enlarged_to = _TINY_SHOWN_AT if len(sizes) < 5 else _LEAST_HEIGHT
-    tallest = min(_SHEET_SHAPE * width, max(sizes[:, 0].max(), enlarged_to))
-    ideal_height = room * np.sqrt(_SHEET_SHAPE / aspects.sum())
-    rows = _rows(aspects, room, min(max(ideal_height, _LEAST_HEIGHT), tallest))
-    heights = [min((room - _GAP * (len(row) - 1)) / aspects[row].sum(), tallest) for row in rows]
-    if np.ptp(aspects) == 0:
-        heights = [heights[0]] * len(rows)
-    slots, foot = [], 0
-    for number, (row, exact) in enumerate(zip(rows, heights)):
-        height = max(int(exact), 1)
-        ends = np.rint(np.cumsum([0, *aspects[row]]) * exact).astype(int).tolist()
-        pictures = [
-            (height, max(wide, 1)) if size[1] / size[0] == aspect else fitted(size, height, wide)
-            for size, aspect, wide in zip(sizes[row].tolist(), aspects[row], np.diff(ends).tolist())
-        ]
-        foot += _GAP + max(pictures)[0]
-        for place, (picture, start, end) in enumerate(zip(pictures, ends, ends[1:])):
-            slots.append(Slot(number, start + _GAP * (place + 1), foot, end - start, picture))
-    return slots
+    tallest = min(_SHEET_SHAPE * width, max(heights.max(), enlarged_to))
+    ideal_height = min(max(room * math.sqrt(_SHEET_SHAPE / aspects.sum()), _LEAST_HEIGHT), tallest)
+    lengths = aspects * ideal_height + _GAP
+    count = np.clip(round(lengths.sum() / room), 1, len(sizes))
+    if np.ptp(aspects) == 0:  # Pictures of one shape make a grid, whose last row is no taller than the others.
+        columns = math.ceil(len(sizes) / count)
+        row_of, tallest = np.arange(len(sizes)) // columns, min((room / columns - _GAP) / aspects[0], tallest)
+    else:  # Each picture goes to the row in which its middle lies.
+        row_of = ((np.cumsum(lengths) - lengths / 2) * count / lengths.sum()).astype(int)
+    rows = []
+    for own in (aspects[row_of == number] for number in np.unique(row_of)):
+        height = min((room - _GAP * len(own)) / own.sum(), tallest)
+        ends = np.rint(np.cumsum([0, *own]) * height)
+        rows.append([(math.ceil(height), int(wide)) for wide in np.diff(ends)])
+    return rows
 
 
-def fitted(size: Sequence[int], height: int, width: int) -> tuple[int, int]:
-    """The largest size of the same shape within these bounds."""
-    own_height, own_width = max(size[0], 1), max(size[1], 1)
-    scale = min(height / own_height, width / own_width)
-    return max(round(own_height * scale), 1), max(round(own_width * scale), 1)
-
-
-def _rows(aspects: np.ndarray, room: int, height: float) -> list[np.ndarray]:
-    """The pictures' numbers, in rows of about equal length. Pictures of one shape make a grid."""
-    lengths = aspects * height + _GAP
-    count = int(np.clip(round(lengths.sum() / room), 1, len(aspects)))
-    if np.ptp(aspects) == 0:
-        numbers = np.arange(len(aspects)) // math.ceil(len(aspects) / count)
-    else:
-        numbers = ((np.cumsum(lengths) - lengths / 2) * count / lengths.sum()).astype(int)
-    return [np.flatnonzero(numbers == number) for number in np.unique(numbers)]
-
-
-def compose(scenes: Iterable[Scene], slots: Sequence[Slot], width: int, style: Style) -> Pillow.Image:
-    """A sheet at most `width` pixels wide, with each scene in its slot. No scene is kept once it is painted."""
-    panels = [paint(scene, slot.picture, style) for scene, slot in zip(scenes, slots)]
-    caption = 4 + LINE * max(len(panel.caption) for panel in panels)
-    bottom = slots[-1].foot + (slots[-1].row + 1) * caption + _GAP
-    width = min(max(*(slot.left + slot.width + _GAP for slot in slots), 320), width)
+def compose(scenes: Iterable[Scene], rows: Sequence[Row], width: int, style: Style) -> Pillow.Image:
+    """A sheet at most `width` pixels wide. No scene is kept once it is painted."""
+    panels = [paint(scene, *bounds, style) for scene, bounds in zip(scenes, chain(*rows))]
+    captions = 4 + LINE * max(len(panel.caption) for panel in panels)
+    slots, bottom = [], _GAP  # Each slot is a picture's left edge, its foot and its room across.
+    for row in rows:
+        lefts = accumulate((wide + _GAP for _, wide in row), initial=_GAP)
+        slots += [(left, bottom + height, wide) for left, (height, wide) in zip(lefts, row)]
+        bottom += row[0][0] + captions + _GAP
+    width = min(max(*(left + wide + _GAP for left, _, wide in slots), 320), width)
     places = _flow(legend(panels), width, bottom)
     sheet = Pillow.new("RGB", (width, places[-1][1] + LINE + _GAP if places else bottom), _PAPER)
     pen = ImageDraw.Draw(sheet)
-    for panel, slot in zip(panels, slots):
-        foot, (high, wide) = slot.foot + slot.row * caption, slot.picture
-        pen.rectangle(
-            (slot.left - 1, foot - high - 1, slot.left + wide, foot), outline=_RULE
-        )  # This sets a white image off.
-        sheet.paste(panel.picture, (slot.left, foot - high))
-        room = slot.width if len(slots) > 1 else width - 2 * _GAP
-        for number, text in enumerate(panel.caption):
-            color = _INK if number < len(panel.caption) - 1 else _FAINT
-            Lettering.fit(text, room).draw(pen, slot.left, foot + 3 + number * LINE, color)
+    for (picture, caption, _), (left, foot, wide) in zip(panels, slots):
+        # The outline sets a white image off from the paper.
+        pen.rectangle((left - 1, foot - picture.height - 1, left + picture.width, foot), outline=_RULE)
+        sheet.paste(picture, (left, foot - picture.height))
+        room = wide if len(slots) > 1 else width - 2 * _GAP
+        for line, text in enumerate(caption):
+            color = _INK if line < len(caption) - 1 else _FAINT
+            Lettering.fit(text, room).draw(pen, left, foot + 3 + line * LINE, color)
     for left, top, entry, lettering in places:
         _swatch(sheet, left, top + (LINE - _SWATCH) // 2, entry)
         lettering.draw(pen, left + _SWATCH + 5, top, _INK)

@@ -1,6 +1,6 @@
 """What a dataset holds, from its index alone."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -29,43 +29,6 @@ def open_splits(path: Location) -> dict[str, Dataset]:
     return {name: dataset.open(store.child(name)) for name in sorted(names, key=lambda name: "test" in name)}
 
 
-@dataclass(frozen=True)
-class FieldSummary:
-    name: str
-    field: Field
-    present: int  # How many samples have a value.
-    absent: int
-    bytes: int
-    encodings: list[str]
-    smallest: list[int | None]  # Each side of a value at its least, or None where the index does not know it.
-    largest: list[int | None]
-    objects: int | None
-
-    def row(self) -> tuple[str, ...]:
-        """The text under each of `COLUMNS`."""
-        shape = ", ".join(map(_span, self.smallest, self.largest))
-        kind = f"{type(self.field).__name__} {self.field.dtype or ''}".strip()
-        stored = f"{human_bytes(self.bytes)} {', '.join(self.encodings)}".strip()
-        return self.name, kind, shape and f"({shape})", stored, ", ".join(self._contents())
-
-    def json(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "field"}
-
-    def _contents(self) -> list[str]:
-        field, parts = self.field, []
-        if self.objects is not None and field.of is None:
-            parts.append(f"{self.objects:,} in all")
-        if field.names:
-            parts.append(counted(len(field.names), "point" if isinstance(field, Keypoints) else "class"))
-        if isinstance(field, Mask) and field.ignore is not None:
-            parts.append(f"ignore {field.ignore}")
-        if field.of is not None:
-            parts.append(f"tied to {field.of}")
-        if self.absent:
-            parts.append(f"absent from {self.absent:,}")
-        return parts
-
-
 def _span(low: int | None, high: int | None) -> str:
     if low is None:
         return "any"
@@ -80,26 +43,46 @@ def headline(ds: Dataset) -> str:
     return f"{counted(len(ds), 'sample')}, {human_bytes(ds.stored_bytes)} in {counted(view.shard_count, 'shard')}"
 
 
-def summarize(ds: Dataset) -> list[FieldSummary]:
-    return [_summarize(ds, name, field) for name, field in ds.schema.items()]
-
-
-def _summarize(ds: Dataset, name: str, field: Field) -> FieldSummary:
-    encodings, objects = [], None
-    smallest, largest = list(field.dims), list(field.dims)
+def facts(ds: Dataset, name: str) -> dict[str, Any]:
+    """What `shardrec info --json` says of a field. A side of `smallest` or `largest` is None if it is not known."""
+    view, field = view_of(ds), ds.schema[name]
+    present = view.present(name)
+    found: dict[str, Any] = {"present": int(present.sum()), "absent": int((~present).sum()), "encodings": []}
+    smallest, largest, objects = list(field.dims), list(field.dims), None
     if field.in_shard:
-        cells = view_of(ds).cells(name)
-        present, size = cells["encoding"] > 0, int(cells["size"].sum(dtype=np.int64))
+        cells = view.cells(name)
         used = np.flatnonzero(np.bincount(cells["encoding"])).tolist()
-        encodings = list(dict.fromkeys(_ENCODINGS[encoding] for encoding in used if encoding in _ENCODINGS))
+        found["encodings"] = list(dict.fromkeys(_ENCODINGS[encoding] for encoding in used if encoding in _ENCODINGS))
+        found["bytes"] = int(cells["size"].sum(dtype=np.int64))
     else:
-        present = view_of(ds).present(name)
-        counts = view_of(ds).counts(name)[present]
-        size = int(counts.sum(dtype=np.int64)) * np.dtype(field.item_type).itemsize
+        counts = view.counts(name)[present].astype(np.int64)
+        found["bytes"] = int(counts.sum()) * np.dtype(field.item_type).itemsize
         if field.per_object and len(counts):
-            objects, smallest[0], largest[0] = int(counts.sum(dtype=np.int64)), int(counts.min()), int(counts.max())
+            objects, smallest[0], largest[0] = int(counts.sum()), int(counts.min()), int(counts.max())
     if isinstance(field, Raster) and present.any():
-        sides = ds.shapes(name)[present].T
-        smallest, largest = [int(side.min()) for side in sides], [int(side.max()) for side in sides]
-    found = int(present.sum())
-    return FieldSummary(name, field, found, len(ds) - found, size, encodings, smallest, largest, objects)
+        shapes = ds.shapes(name)[present]
+        smallest, largest = shapes.min(axis=0).tolist(), shapes.max(axis=0).tolist()
+    return found | {"smallest": smallest, "largest": largest, "objects": objects}
+
+
+def rows(ds: Dataset) -> Iterator[tuple[str, ...]]:
+    """For each field, the text under each of `COLUMNS`."""
+    for name, field in ds.schema.items():
+        found = facts(ds, name)
+        shape = ", ".join(map(_span, found["smallest"], found["largest"]))
+        kind = f"{type(field).__name__} {field.dtype or ''}".strip()
+        stored = f"{human_bytes(found['bytes'])} {', '.join(found['encodings'])}".strip()
+        yield name, kind, shape and f"({shape})", stored, ", ".join(_contents(field, found))
+
+
+def _contents(field: Field, found: dict[str, Any]) -> Iterator[str]:
+    if found["objects"] is not None and field.of is None:
+        yield f"{found['objects']:,} in all"
+    if field.names:
+        yield counted(len(field.names), "point" if isinstance(field, Keypoints) else "class")
+    if isinstance(field, Mask) and field.ignore is not None:
+        yield f"ignore {field.ignore}"
+    if field.of is not None:
+        yield f"tied to {field.of}"
+    if found["absent"]:
+        yield f"absent from {found['absent']:,}"

@@ -2,7 +2,6 @@ import io
 import json
 import re
 import unicodedata
-from functools import partial
 
 import msgpack
 import numpy as np
@@ -12,12 +11,14 @@ from builders import as_file, written
 from click.testing import CliRunner
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from trees import converted, jpeg, tree
 
 import shardrec
 from shardrec import Array, Boxes, Image, InstanceMasks, Keypoints, Label, Labels, Mask, ShardrecError, UsageError
 from shardrec.cli import cli
 from shardrec.exports import KINDS, export, job
 from shardrec.fields import Areas, Json
+from shardrec.threads import ahead
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
 
@@ -292,8 +293,34 @@ def test_areas_and_attributes_go_back_to_their_objects(tmp_path, area, attribute
 
 def test_read_ahead_counts_bytes_and_not_threads(tmp_path, monkeypatch):
     ds = written(tmp_path / "ds", {"image": Image()}, [{"image": np.zeros((1500, 1500, 3), np.uint8)}] * 12)
-    monkeypatch.setattr(job, "ahead", partial(job.ahead, budget=10_000_000))
-    taken = []
+    started = []
+
+    def counted(run, pieces, threads, size_of):
+        return ahead(run, (started.append(piece) or piece for piece in pieces), threads, size_of=size_of, budget=10**7)
+
+    monkeypatch.setattr(job, "ahead", counted)
     with job.ExportJob(ds, tmp_path, threads=64, progress=False) as exporting:
-        next(exporting.each(lambda *_: None, (taken.append(position) for position in range(12))))
-    assert len(taken) == 2  # Each has 6.75 MB of pixels.
+        next(exporting.each(lambda *_: None))
+    assert [len(piece.places) for piece in started] == [1, 1]  # Each has 6.75 MB of pixels.
+
+
+def test_a_parent_category_named_like_a_class_keeps_its_own_supercategory(tmp_path):
+    categories = [
+        {"id": 0, "name": "hole", "supercategory": "none"},
+        {"id": 1, "name": "hole", "supercategory": "hole"},
+    ]
+    document = {
+        "images": [{"id": 1, "file_name": "a.jpg"}],
+        "annotations": [{"id": 1, "image_id": 1, "category_id": 1, "bbox": [0, 0, 4, 4]}],
+        "categories": categories,
+    }
+    source = tree(tmp_path / "source", {"a.jpg": jpeg(), "_annotations.coco.json": json.dumps(document)})
+    export("coco", converted("coco", source, tmp_path / "ds")["train"], tmp_path / "out")
+    exported = COCO(tmp_path / "out/annotations/instances_train.json").cats
+    assert (exported[0]["supercategory"], exported[1]) == ("none", categories[1])
+
+
+def test_a_key_loses_the_suffix_of_any_format_that_is_read(tmp_path):
+    samples = {key: {"image": noise(2, 2, 3)} for key in ("a.avif", "b.JP2", "c.jpg")}
+    export("files", write(tmp_path / "ds", {"image": Image()}, samples), tmp_path / "out")
+    assert sorted(path.name for path in (tmp_path / "out/image").iterdir()) == ["a.png", "b.png", "c.png"]

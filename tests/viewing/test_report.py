@@ -86,7 +86,7 @@ def test_images_that_only_share_a_checksum_are_not_called_identical(tmp_path):
     twin = np.frombuffer((0x105EC76F1).to_bytes(9, "little"), np.uint8).reshape(3, 3, 1)
     images = {"a": {"image": np.zeros_like(twin)}, "b": {"image": twin}}
     ds = write(tmp_path, images, {"image": shardrec.Image(codec="raw")})
-    assert len(set(view_of(ds).catalog.cells("image")["crc"])) == 1
+    assert len(set(view_of(ds).cells("image")["crc"])) == 1
     assert found(report(ds)) == {}
 
 

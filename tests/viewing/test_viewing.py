@@ -18,6 +18,7 @@ from shardrec.transforms import RandomFlip
 from shardrec.viewing import lettering, scenes, sheet
 from shardrec.viewing.colors import visible
 from shardrec.viewing.lettering import Lettering
+from shardrec.viewing.painter import Style, paint
 
 GREY, RED, BLUE, GREEN = (100, 100, 100), (200, 0, 0), (0, 0, 200), (0, 200, 0)
 TINTED = (150, 50, 50)  # Half grey, half red.
@@ -188,13 +189,12 @@ def test_characters_that_no_font_has_are_spelled_out(monkeypatch):
 
 @given(st.lists(st.tuples(st.integers(1, 5000), st.integers(1, 5000)), min_size=1, max_size=70), st.integers(200, 3000))
 def test_pictures_keep_their_aspect_ratios_and_never_overlap(sizes, width):
-    boxes = []
-    for (height, wide), cell in zip(sizes, sheet.arrange(sizes, width), strict=True):
-        rows, columns = cell.picture
-        assert abs(rows * wide - columns * height) <= 1.5 * (wide + height)
-        boxes.append((cell.left, cell.foot - rows, cell.left + columns, cell.foot))
-    assert np.min(boxes) >= 0 and max(box[2] for box in boxes) <= width
-    assert not any(overlap(a, b) for a, b in itertools.combinations(boxes, 2))
+    rows = sheet.arrange(np.array(sizes), width)
+    assert all(10 + sum(across + 10 for _, across in row) <= width for row in rows)
+    for (height, wide), bounds in zip(sizes, itertools.chain(*rows), strict=True):
+        across, down = paint(scenes.Scene("", (height, wide), None, {}, {}), *bounds, Style()).picture.size
+        assert abs(down * wide - across * height) <= 1.5 * (wide + height)
+        assert down <= bounds[0] and across <= bounds[1]
 
 
 @pytest.mark.parametrize(("dtype", "odd"), [("uint16", [0, 65535]), ("float32", [-9999, np.nan, np.inf])])
@@ -234,6 +234,11 @@ def test_many_bands_show_three_that_can_be_chosen():
 def test_what_cannot_be_drawn_is_explained(ds, call, message):
     with pytest.raises(shardrec.UsageError, match=message):
         call(ds)
+
+
+def test_a_dataset_draws_itself_however_it_was_obtained(ds, tmp_path):
+    for other in ds.save(tmp_path / "copy"), shardrec.concat([ds]), ds.split(0.01)[0], ds.select(*SCHEMA):
+        assert other.show(0) == ds.show(0) and "<img" in other._repr_html_()
 
 
 def test_random_samples_follow_the_seed(ds):
