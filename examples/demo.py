@@ -10,7 +10,7 @@ import keras
 from scenes import write_cityscapes
 
 import shardrec
-import shardrec.tf
+import shardrec.keras
 from shardrec.transforms import RandomCrop, RandomFlip
 
 out = Path(sys.argv[1])
@@ -41,14 +41,15 @@ model = keras.Sequential(
 model.compile(
     keras.optimizers.Adam(0.02),
     keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=ignore),
+    # Padding and ignored pixels have a weight of 0, which Keras applies only to weighted metrics.
+    weighted_metrics=["accuracy", keras.metrics.MeanIoU(classes, name="miou", sparse_y_pred=False)],
 )
-crops = shardrec.tf.dataset(
+crops = shardrec.keras.dataset(
     train, batch_size=2, x="image", y="mask", shuffle=True, transform=[RandomCrop(400, 400), RandomFlip()]
 )
 model.fit(crops, epochs=3, shuffle=False, verbose=2)
 
 print("5. Evaluating on whole frames")
-iou = keras.metrics.MeanIoU(classes, ignore_class=ignore, sparse_y_pred=False)
-for images, masks in shardrec.tf.dataset(val, batch_size=2, x="image", y="mask", pad_multiple=4):
-    iou.update_state(masks, model(images))
-print(f"   mean IoU {iou.result():.3f}")
+frames = shardrec.keras.dataset(val, batch_size=2, x="image", y="mask", pad_multiple=4)
+scores = model.evaluate(frames, return_dict=True, verbose=0)
+print(f"   accuracy {scores['accuracy']:.3f}, mean IoU {scores['miou']:.3f}")

@@ -1,7 +1,7 @@
 """BiSeNet-style segmentation: random scale, crop and flip in training, and whole frames in evaluation.
 
 python examples/scenes.py out               or: shardrec convert cityscapes SOURCE out
-python examples/segmentation_keras.py out
+python examples/segmentation_keras.py out   on any back end, such as KERAS_BACKEND=jax
 """
 
 import argparse
@@ -11,7 +11,7 @@ import keras
 from keras import layers
 
 import shardrec
-import shardrec.tf
+import shardrec.keras
 from shardrec.transforms import RandomCrop, RandomFlip, RandomScale
 
 
@@ -49,15 +49,19 @@ classes, ignore = len(train.schema["mask"].names), train.schema["mask"].ignore
 
 # Only the pixels under the crop are resampled. Where a scaled image is smaller than it, the mask is `ignore`.
 augment = [RandomScale(0.5, 2.0), RandomCrop(args.crop, args.crop), RandomFlip()]
-crops = shardrec.tf.dataset(train, args.batch_size, x="image", y="mask", shuffle=True, tail="drop", transform=augment)
-frames = shardrec.tf.dataset(val, 1, x="image", y="mask", pad_multiple=32)
+crops = shardrec.keras.dataset(
+    train, args.batch_size, x="image", y="mask", shuffle=True, tail="drop", transform=augment
+)
+frames = shardrec.keras.dataset(val, 1, x="image", y="mask", pad_multiple=32)
 
 keras.utils.set_random_seed(0)
 model = bisenet(classes)
 model.compile(
     keras.optimizers.Adam(keras.optimizers.schedules.PolynomialDecay(0.02, args.epochs * len(crops), power=0.9)),
     keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=ignore),
-    metrics=[keras.metrics.MeanIoU(classes, name="miou", ignore_class=ignore, sparse_y_pred=False)],
+    # Padding and ignored pixels have a weight of 0, which Keras applies only to weighted metrics.
+    weighted_metrics=["accuracy", keras.metrics.MeanIoU(classes, name="miou", sparse_y_pred=False)],
 )
 model.fit(crops, epochs=args.epochs, shuffle=False, verbose=2)
-print(f"mean IoU {model.evaluate(frames, return_dict=True, verbose=0)['miou']:.3f}")
+scores = model.evaluate(frames, return_dict=True, verbose=0)
+print(f"accuracy {scores['accuracy']:.3f}, mean IoU {scores['miou']:.3f}")

@@ -1,4 +1,3 @@
-import gc
 import os
 from pathlib import Path
 
@@ -13,11 +12,9 @@ os.environ.update(
     HF_HUB_OFFLINE="1",
     NO_ALBUMENTATIONS_UPDATE="1",
     CUDA_VISIBLE_DEVICES="",
+    JAX_PLATFORMS="cpu",
     TF_CPP_MIN_LOG_LEVEL="2",
 )
-
-# A forked child that collects an earlier test's tf.data iterator would wait for threads that it does not have.
-os.register_at_fork(before=gc.collect)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)

@@ -1,25 +1,15 @@
 import gc
 import itertools
 import json
-import signal
-import subprocess
-import sys
-import threading
+import time
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from framework_data import (
-    EVERY_TYPE,
-    PATIENCE,
-    damaged,
-    error_without,
-    every_type,
-    fail_on_n5,
-    numbered,
-    write,
-)
+from builders import written
+from framework_data import EVERY_TYPE, damaged, error_without, every_type, fail_on_n5, numbered
+from keras_models import classifier, exact, scored_dataset
 
 import shardrec as sr
 import shardrec.tf
@@ -34,7 +24,7 @@ AUGMENT = [RandomScale(0.5, 2), RandomCrop(16, 24), RandomFlip()]
 
 @pytest.fixture(scope="module")
 def mixed(tmp_path_factory):
-    return write(tmp_path_factory.mktemp("mixed"), EVERY_TYPE, map(every_type, range(7)))
+    return written(tmp_path_factory.mktemp("mixed"), EVERY_TYPE, map(every_type, range(7)))
 
 
 @pytest.fixture(scope="module")
@@ -88,12 +78,38 @@ def test_single_samples_come_at_their_own_shapes(mixed):
     data = sr.tf.dataset(mixed)
     assert data.cardinality() == 7
     assert shapes(data)["image"] == (None, None, 3)
-    for sample, written in zip(data.as_numpy_iterator(), map(every_type, range(7)), strict=True):
-        assert sample["depth_present"] == (written["depth"] is not None)
-        assert (sample["key"].decode(), sample["blob"]) == (written["key"], written["blob"])
-        for name, value in written.items():
+    for sample, source in zip(data.as_numpy_iterator(), map(every_type, range(7)), strict=True):
+        assert sample["depth_present"] == (source["depth"] is not None)
+        assert (sample["key"].decode(), sample["blob"]) == (source["key"], source["blob"])
+        for name, value in source.items():
             if isinstance(value, np.ndarray):
                 np.testing.assert_array_equal(sample[name], value, strict=True, err_msg=name)
+
+
+@pytest.mark.parametrize("transform", [None, [RandomScale(0.5, 2), RandomFlip()]])
+def test_single_samples_that_cross_in_runs_equal_batches_of_one(mixed, transform):
+    ds = mixed.select(*(name for name, field in mixed.schema.items() if not field.optional))[[*range(7)] * 3]
+    loader = sr.Loader(ds, 1, shuffle=True, transform=transform)
+    data = sr.tf.dataset(ds, shuffle=True, transform=transform, repeat=True, start_step=3)
+    for sample, batch in zip(data.as_numpy_iterator(), [*loader, *loader][3:]):
+        assert sample.keys() == batch.keys()
+        for name in batch:
+            assert_same(name, np.array([sample[name]], object if isinstance(batch[name], list) else None), batch[name])
+
+
+@pytest.mark.parametrize("options", [{}, {"tail": "drop"}, {"rank": 1, "world_size": 2}], ids=str)
+def test_batches_of_tiny_images_that_cross_in_stacks_equal_the_loaders(thirteen, options):
+    ds, options = (
+        thirteen[[*range(13)] * 21],
+        options | {"shuffle": True, "transform": [RandomCrop(4, 10), RandomFlip()]},
+    )
+    loader = sr.Loader(ds, 4, **options)
+    run = [*loader, *loader]
+    for start in 1, len(loader) - 1:
+        data = sr.tf.dataset(ds, 4, repeat=True, start_step=start, **options)
+        for batch, expected in zip(data.as_numpy_iterator(), run[start:]):
+            for name in expected:
+                assert_same(name, batch[name], expected[name])
 
 
 def test_single_samples_of_one_shape_keep_the_loaders_order_and_crops(mixed):
@@ -111,6 +127,14 @@ def test_shapes_are_static_where_the_index_proves_them(mixed, thirteen):
     assert (fixed["image"], fixed["masks"], fixed["labels"]) == ((3, 16, 24, 3), (3, 5, 16, 24), (3, 5))
     assert shapes(sr.tf.dataset(mixed, 7, pad_to=(48, 64)))["mask"] == (7, 48, 64)
     assert shapes(sr.tf.dataset(thirteen, 4))["image"] == (None, 8, 8, 3)
+
+
+def test_a_cast_in_map_keeps_the_static_shape(mixed):
+    def scaled(sample, rng):
+        return sample | {"image": sample["image"].astype(np.float32) / 255}
+
+    data = sr.tf.dataset(mixed, 3, x="image", transform=AUGMENT, tail="drop", map=scaled)
+    assert data.element_spec == tf.TensorSpec((3, 16, 24, 3), tf.float32)
 
 
 def test_map_may_change_layouts_and_add_entries(mixed):
@@ -139,11 +163,42 @@ def test_start_step_carries_on_an_endless_run(thirteen, batch_size):
         assert numbers(data, len(run) - start) == numbers(data, len(run) - start) == run[start:]
 
 
-def test_only_iterators_that_are_read_take_an_epoch(thirteen):
-    data, loader = sr.tf.dataset(thirteen, 13, shuffle=True), sr.Loader(thirteen, 13, shuffle=True)
+def orders(ds, batch_size, epochs, **options):
+    """The loader's numbers at each step of each epoch."""
+    loader = sr.Loader(ds, batch_size or 1, shuffle=True, **options)
+    found = [[batch["number"].tolist() for batch in loader] for _ in range(epochs)]
+    return found if batch_size else [[number for (number,) in epoch] for epoch in found]
+
+
+@pytest.mark.parametrize("batch_size", [2, None])
+def test_a_peek_leaves_the_epoch_and_a_longer_pass_uses_it_up(thirteen, batch_size):
+    data, expected = sr.tf.dataset(thirteen, batch_size, shuffle=True), orders(thirteen, batch_size, 4)
     spare = iter(data)
-    assert numbers(data.repeat(3)) == [loader[epoch, 0]["number"].tolist() for epoch in range(3)]
-    assert next(spare)["number"].numpy().tolist() == loader[3, 0]["number"].tolist()
+    assert numbers(data, 1) == numbers(data.take(1)) == expected[0][:1]
+    assert numbers(data, 2) == expected[0][:2]
+    assert numbers(data.repeat(2)) == expected[1] + expected[2]
+    assert next(spare)["number"].numpy().tolist() == expected[3][0]
+
+
+def test_a_rank_that_peeks_through_a_prefetch_stays_in_the_others_epoch(thirteen):
+    ranks = [sr.tf.dataset(thirteen, 1, shuffle=True, rank=rank, world_size=2).prefetch(2) for rank in range(2)]
+    for _ in range(2):
+        assert len(numbers(ranks[0], 2)) == 2
+        seen = [batch["index"][0] for data in ranks for batch in data.as_numpy_iterator()]
+        assert sorted(seen) == [-1, *range(13)]
+
+
+def test_a_ranks_share_cannot_be_sharded_again(thirteen):
+    data = sr.tf.dataset(thirteen, 2, rank=0, world_size=2)
+    with pytest.raises(sr.UsageError, match="one rank's share already"):
+        data.shard(2, 0)
+    assert len(numbers(data.rebatch(1))) == 7
+
+
+def test_one_of_several_processes_never_assumes_it_is_alone(thirteen, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(sr.UsageError, match="several processes"):
+        sr.tf.dataset(thirteen, 2)
 
 
 def test_an_iterator_outlives_its_dataset(thirteen):
@@ -152,100 +207,73 @@ def test_an_iterator_outlives_its_dataset(thirteen):
     assert [int(number[0]) for number in iterator] == list(range(13))
 
 
-def test_an_endless_iterator_can_be_checkpointed(thirteen, tmp_path):
-    data = sr.tf.dataset(thirteen, 2, x="number", shuffle=True, repeat=True)
-    first, second = iter(data), iter(data)
-    next(first)
-    tf.train.Checkpoint(iterator=second).restore(tf.train.Checkpoint(iterator=first).save(tmp_path / "state"))
-    for _ in range(10):
-        np.testing.assert_array_equal(next(second), next(first))
+@pytest.mark.parametrize(
+    ("batch_size", "options"), [(4, {}), (4, {"tail": "drop"}), (None, {}), (4, {"repeat": True})], ids=str
+)
+def test_a_restored_iterator_carries_on_into_the_following_epochs(thirteen, tmp_path, batch_size, options):
+    def new_iterator():
+        data = sr.tf.dataset(thirteen, batch_size, x="number", shuffle=True, **options)
+        return iter(data if options.get("repeat") else data.repeat())
+
+    def read(iterator, count):
+        return [next(iterator).numpy().tolist() for _ in range(count)]
+
+    expected = orders(thirteen, batch_size, 4, tail=options.get("tail", "short"))
+    length, run = len(expected[0]), list(itertools.chain(*expected))
+    first, saved = new_iterator(), {}
+    for done in range(1, 2 * length + 1):
+        assert read(first, 1) == [run[done - 1]]
+        if done in (1, length + 2, 2 * length):
+            saved[done] = tf.train.Checkpoint(iterator=first).save(tmp_path / str(done))
+    for done, path in saved.items():
+        for iterator in new_iterator(), first:  # As in a new process, and going back in the same one.
+            tf.train.Checkpoint(iterator=iterator).restore(path).assert_consumed()
+            assert read(iterator, length + 2) == run[done : done + length + 2]
 
 
-def test_fit_sees_every_sample_in_a_new_order_each_epoch(thirteen):
-    seen = []
-
-    class Recorder(keras.Sequential):
-        def train_step(self, data):
-            tf.numpy_function(lambda values: seen.extend(values.tolist()), [data[1]], [])
-            return super().train_step(data)
-
-    model = Recorder([keras.layers.Flatten(), keras.layers.Dense(1)])
-    model.compile("adam", "mae")
-    model.fit(sr.tf.dataset(thirteen, 4, x="image", y="number", shuffle=True), epochs=3, shuffle=False, verbose=0)
-    epochs = np.reshape(seen, (3, 13))
-    assert (np.sort(epochs) == np.arange(13)).all()
-    assert len(np.unique(epochs, axis=0)) == 3
+def test_the_iterator_of_one_epoch_restores_and_the_next_takes_the_next_epoch(thirteen, tmp_path):
+    before, after = (sr.tf.dataset(thirteen, 4, shuffle=True) for _ in range(2))
+    numbers(before)
+    next(iterator := iter(before))
+    path = tf.train.Checkpoint(iterator=iterator).save(tmp_path / "state")
+    tf.train.Checkpoint(iterator=(restored := iter(after))).restore(path)
+    expected = orders(thirteen, 4, 3)
+    assert [batch["number"].numpy().tolist() for batch in restored] == expected[1][1:]
+    assert numbers(after) == expected[2]
 
 
-LOGITS = np.random.default_rng(0).normal(size=(9, 3)).astype(np.float32)
-CLASSES = np.array([0, 2, 1, 1, 0, 2, 2, 1, 0])
-LABELLED = np.array([0, 0, 1, 1, 0, 1, 1, 0, 1], bool)
+def test_read_ahead_is_bounded_in_bytes_by_the_largest_samples(tmp_path, monkeypatch):
+    sides = [8] * 4 + [600] * 20
+    samples = ({"image": np.zeros((side, side, 3), np.uint8)} for side in sides)
+    ds, read = written(tmp_path, {"image": sr.Image(3)}, samples), []
+    monkeypatch.setattr("shardrec.tf.pipeline.cores", lambda: 64)
+    monkeypatch.setattr("shardrec.tf.pipeline.READ_AHEAD_BYTES", 3 * 600 * 600 * 3)
+    data = sr.tf.dataset(ds, 1, threads=64, map=lambda sample, rng: read.append(sample["key"]) or sample)
+    read.clear()
+    next(iterator := iter(data))
+    time.sleep(0.5)  # Without a bound, that is time enough to read them all.
+    assert len(read) <= 1 + 3
+    assert len(list(iterator)) == 23
+
+
+def test_an_endless_run_under_backup_and_restore_starts_at_the_restored_epoch(thirteen, tmp_path):
+    model = keras.Sequential([keras.Input((8, 8, 3)), keras.layers.Flatten(), keras.layers.Dense(1)])
+    model.compile("sgd", "mae")
+    for stop in 2, 3:  # As the run of another process would, the second begins with a new dataset.
+        seen = []
+        data = sr.tf.dataset(thirteen, 4, x="image", y="number", shuffle=True, repeat=True)
+        record = tf.autograph.experimental.do_not_convert(
+            lambda x, y, seen=seen: (x, tf.numpy_function(lambda y: seen.append(y.tolist()) or y, [y], y.dtype) + 0 * y)
+        )
+        backup = keras.callbacks.BackupAndRestore(tmp_path, delete_checkpoint=False)
+        data = data.map(record, synchronous=True).map(lambda x, y: (x, tf.reshape(y, [-1])), synchronous=True)
+        model.fit(data, epochs=stop, steps_per_epoch=3, shuffle=False, verbose=0, callbacks=[backup])
+    assert seen[-3:] == list(itertools.chain(*orders(thirteen, 4, 3)))[6:9]
 
 
 @pytest.fixture(scope="module")
 def scored(tmp_path_factory):
-    """Its inputs are logits, so that a model need only pass them on."""
-    schema = {"logits": sr.Array("float32", (3,)), "label": sr.Label(), "rare": sr.Label(optional=True)}
-    samples = ({"logits": x, "label": y, "rare": y if has else None} for x, y, has in zip(LOGITS, CLASSES, LABELLED))
-    return write(tmp_path_factory.mktemp("scored"), schema, samples)
-
-
-def exact(rows=slice(None)):
-    logits, classes = LOGITS[rows], CLASSES[rows]
-    losses = np.log(np.exp(logits).sum(axis=1)) - logits[np.arange(len(classes)), classes]
-    return pytest.approx([losses.mean(), (logits.argmax(axis=1) == classes).mean()], rel=1e-5)
-
-
-def classifier(**metrics):
-    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(3, kernel_initializer="identity")])
-    model.compile(keras.optimizers.SGD(0.0), keras.losses.SparseCategoricalCrossentropy(from_logits=True), **metrics)
-    return model
-
-
-@pytest.mark.parametrize("tail", ["short", "pad"])
-def test_evaluate_and_predict_are_exact_despite_filler_and_missing_targets(scored, tail):
-    model = classifier(metrics=["accuracy"])
-    assert model.evaluate(sr.tf.dataset(scored, 4, x="logits", y="label", tail=tail), verbose=0) == exact()
-    assert model.evaluate(sr.tf.dataset(scored, 2, x="logits", y="rare", tail=tail), verbose=0) == exact(LABELLED)
-    np.testing.assert_allclose(model.predict(sr.tf.dataset(scored, 4, x="logits", tail=tail), verbose=0), LOGITS)
-
-
-def test_shuffled_filler_keeps_shapes_static_and_adds_nothing_to_training(scored):
-    model = classifier(weighted_metrics=["accuracy"])
-    data = sr.tf.dataset(scored, 4, x="logits", y="rare", tail="pad", shuffle=True)
-    assert [tuple(spec.shape) for spec in data.element_spec] == [(4, 3), (4,), (4,)]
-    history = model.fit(data, shuffle=False, verbose=0).history
-    # Keras divides a loss by the number of rows, whatever their weights.
-    assert [history["loss"][0] * 8 / 5, history["accuracy"][0]] == exact(LABELLED)
-
-
-def test_sampling_weights_stay_with_their_samples_when_others_lack_a_target(scored):
-    data = sr.tf.dataset(scored, 5, x="logits", y="rare", shuffle=True, weights=np.arange(9) == 6)
-    np.testing.assert_array_equal(next(iter(data))[0], LOGITS[[6] * 5])
-
-
-def test_each_of_several_targets_has_its_own_weights(scored):
-    data = sr.tf.dataset(scored, 9, x={"input": "logits"}, y={"a": "label", "b": "rare"})
-    ((x, y, weights),) = data.as_numpy_iterator()
-    np.testing.assert_array_equal(x["input"], LOGITS)
-    np.testing.assert_array_equal([y["a"], y["b"]], [CLASSES, CLASSES * LABELLED])
-    np.testing.assert_array_equal([weights["a"], weights["b"]], [np.ones(9), LABELLED])
-
-
-@pytest.mark.parametrize("shuffle", [False, True])
-@pytest.mark.filterwarnings("ignore:You are passing weight as `float`")
-def test_mean_iou_is_exact_despite_padding_and_filler(mixed, shuffle):
-    model = keras.Sequential([keras.Input((None, None, 3)), keras.layers.Rescaling(1 / 255)])
-    model.compile(
-        loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=255),
-        weighted_metrics=[keras.metrics.MeanIoU(3, ignore_class=255, sparse_y_pred=False)],
-    )
-    loss, iou = model.evaluate(sr.tf.dataset(mixed, 3, x="image", y="mask", tail="pad", shuffle=shuffle), verbose=0)
-    truth = np.concatenate([every_type(i)["mask"].ravel() for i in range(7)])
-    guess = np.concatenate([every_type(i)["image"].argmax(axis=2).ravel() for i in range(7)])
-    ious = [((truth == c) & (guess == c)).sum() / ((truth == c) | (guess == c)).sum() for c in range(3)]
-    assert iou == pytest.approx(np.mean(ious))
-    assert np.isfinite(loss)
+    return scored_dataset(tmp_path_factory.mktemp("scored"))
 
 
 def test_x_and_y_read_no_other_field(tmp_path):
@@ -258,7 +286,7 @@ def test_input_fn_gives_each_local_replica_its_ranks_batches(thirteen, strategy)
     for _ in range(2):
         steps = [[part.numpy().tolist() for part in strategy.experimental_local_results(b["index"])] for b in data]
         assert steps == [[batch["index"].tolist() for batch in step] for step in zip(*loaders)]
-        assert sorted(index for step in steps for part in step for index in part) == [-1, *range(13)]
+        assert sorted(index for step in steps for part in step for index in part) == list(range(13))
 
 
 def test_keras_is_exact_on_replicas_that_run_out_unevenly(scored, strategy):
@@ -266,6 +294,8 @@ def test_keras_is_exact_on_replicas_that_run_out_unevenly(scored, strategy):
         model = classifier(metrics=["accuracy"])
     data = strategy.distribute_datasets_from_function(sr.tf.input_fn(scored, 4, x="logits", y="label"))
     assert model.evaluate(data, verbose=0) == exact()
+    data = strategy.distribute_datasets_from_function(sr.tf.input_fn(scored, 2, x="logits", y="label"))
+    assert model.evaluate(data, verbose=0) == exact()  # The last step has nothing for the second replica.
     assert model.evaluate(sr.tf.dataset(scored, 4, x="logits", y="label"), verbose=0) == exact()
 
 
@@ -273,9 +303,9 @@ def test_filler_on_a_replica_leaves_batch_normalisation_finite(scored, strategy)
     with strategy.scope():
         model = keras.Sequential([keras.Input((3,)), keras.layers.BatchNormalization(), keras.layers.Softmax()])
         model.compile("sgd", "sparse_categorical_crossentropy")
-    data = strategy.distribute_datasets_from_function(sr.tf.input_fn(scored, 4, x="logits", y="label", shuffle=True))
+    data = strategy.distribute_datasets_from_function(sr.tf.input_fn(scored, 2, x="logits", y="label", shuffle=True))
     model.fit(data, epochs=2, shuffle=False, verbose=0)
-    assert model.optimizer.iterations.numpy() == 6
+    assert model.optimizer.iterations.numpy() == 10
     assert np.isfinite(model.get_weights()).all()
 
 
@@ -292,80 +322,6 @@ def test_damage_reaches_the_caller_with_its_key_or_becomes_filler(tmp_path):
         list(sr.tf.dataset(ds, 2))
     data = sr.tf.dataset(ds, 4, x="text", y="number", on_damage="fill")
     assert [y.tolist() for _, y in data.as_numpy_iterator()] == [[0, 1, 2, 3], [4, 6, 7]]
-
-
-COLLECTING = """
-import gc, sys, threading, time
-import shardrec, shardrec.tf
-
-abandoned, collected = threading.Event(), threading.Event()
-
-def collect(sample, rng):
-    if sample["key"] == "n1":
-        abandoned.wait()
-        gc.collect()
-        collected.set()
-    return sample
-
-iterator = iter(shardrec.tf.dataset(shardrec.open(sys.argv[1]), 1, map=collect))
-next(iterator)
-cycle = [iterator]
-cycle.append(cycle)
-gc.disable()
-del iterator, cycle
-abandoned.set()
-print(collected.wait(20), flush=True)
-gc.collect()
-"""
-
-
-def test_collecting_an_abandoned_iterator_inside_its_own_call_does_not_deadlock(thirteen):
-    result = subprocess.run([sys.executable, "-c", COLLECTING, thirteen.path], capture_output=True, timeout=120)
-    assert (result.returncode, result.stdout.strip()) == (0, b"True")
-
-
-LEAVING = """
-import signal, sys, time
-import shardrec, shardrec.tf
-
-def slowly(sample, rng):
-    read.append(sample["key"])
-    time.sleep(0.02)
-    return sample
-
-def assert_stopped():
-    count = len(read)
-    time.sleep(0.3)
-    assert len(read) == count and len(sys._current_frames()) == 1
-
-signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it ignored.
-read = []
-data = shardrec.tf.dataset(shardrec.open(sys.argv[1]), 2, repeat=True, map=slowly, prefetch=1000)
-for batch in data:
-    break
-assert_stopped()
-try:
-    for batch in data:
-        print("ready", flush=True)
-        time.sleep(600)  # A training step. TensorFlow itself can lose a signal that arrives inside next().
-except KeyboardInterrupt:
-    print("interrupted")
-assert_stopped()
-unfinished = iter(data)
-next(unfinished)
-"""
-
-
-def test_break_ctrl_c_and_exit_end_an_endless_run_and_its_threads(thirteen):
-    process = subprocess.Popen([sys.executable, "-c", LEAVING, thirteen.path], stdout=subprocess.PIPE, text=True)
-    watchdog = threading.Timer(PATIENCE, process.kill)
-    watchdog.start()
-    with process:
-        first = process.stdout.readline()
-        process.send_signal(signal.SIGINT)
-        rest = process.stdout.read()
-    watchdog.cancel()
-    assert (first, rest, process.returncode) == ("ready\n", "interrupted\n", 0)
 
 
 @pytest.mark.parametrize(

@@ -1,48 +1,31 @@
-"""Real processes on the loopback interface."""
+"""TensorFlow's workers, as real processes on the loopback interface."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
-from contextlib import ExitStack
 from functools import cache
 
 import pytest
-from framework_data import PATIENCE, numbered
-
-ENVIRONMENT = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
+from framework_data import numbered
+from processes import run_together
 
 
 @cache
 def private_network():
-    """A command prefix. TensorFlow's and torchrun's servers listen on every interface, so give them only loopback."""
+    """A command prefix. TensorFlow's servers listen on every interface, so this gives them only loopback."""
     prefix = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     return prefix if shutil.which("unshare") and not subprocess.run([*prefix, "true"]).returncode else None
-
-
-def run_together(*commands):
-    """What each printed."""
-    with ExitStack() as stack:
-        processes = []
-        for command in commands:
-            process = subprocess.Popen(command, env=os.environ | ENVIRONMENT, stdout=subprocess.PIPE, text=True)
-            processes.append(stack.enter_context(process))
-            stack.callback(process.terminate)
-        outputs = [process.communicate(timeout=PATIENCE)[0] for process in processes]
-    assert [process.returncode for process in processes] == [0] * len(commands)
-    return outputs
 
 
 def run_in_private(*command):
     if not private_network():
         pytest.skip("this system cannot make a network namespace")
-    return run_together([*private_network(), *map(str, command)])[0]
+    run_together([*private_network(), *command])
 
 
 @pytest.fixture(scope="module")
 def thirteen(tmp_path_factory):
-    """In global batches of 4, the last step has nothing for the second rank."""
     return numbered(tmp_path_factory.mktemp("thirteen"), 13)
 
 

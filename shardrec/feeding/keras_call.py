@@ -1,0 +1,74 @@
+"""Finds the Keras `fit` or `evaluate` that is asking for data.
+
+Keras tells a dataset neither the epoch that `BackupAndRestore` has restored nor the model's metrics, so this module
+reads them from the stack of the running call. No other module depends on how Keras is written. If Keras renames
+the variable `epoch`, tests/frameworks/test_keras.py fails.
+"""
+
+import sys
+import threading
+import traceback
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+
+@dataclass(frozen=True)
+class KerasCall:
+    """A running call of one of a Keras model's methods."""
+
+    method: str  # "fit", "evaluate" or "predict".
+    model: Any
+    epoch: int | None  # It is None outside `fit`'s loop over epochs.
+    steps_per_epoch: int | None
+
+    @property
+    def is_building(self) -> bool:
+        """Whether `fit` is only looking at the data, to build the model."""
+        return self.method == "fit" and self.epoch is None
+
+    @property
+    def has_replicas(self) -> bool:
+        """Whether a TensorFlow strategy shares each step among several devices."""
+        strategy = getattr(self.model, "distribute_strategy", None)
+        return strategy is not None and strategy.num_replicas_in_sync > 1
+
+    def unweighted_metrics(self) -> list[str]:
+        """The names of the strings, classes and functions that the model has as `metrics=`."""
+        # A user's own metric need not have a configuration.
+        with suppress(NotImplementedError, TypeError), warnings.catch_warnings(action="ignore"):
+            return _names(self.model.get_compile_config().get("metrics"))
+        return []
+
+
+def running_call() -> KerasCall | None:
+    """The call on this thread or, since tf.data reads on threads of its own, the only one on any other."""
+    if "keras" not in sys.modules:
+        return None
+    stacks = sys._current_frames()
+    if own := _innermost_call(stacks.pop(threading.get_ident())):
+        return own
+    calls = [call for stack in stacks.values() if (call := _innermost_call(stack))]
+    return calls[0] if len(calls) == 1 else None
+
+
+def _innermost_call(stack: FrameType) -> KerasCall | None:
+    for level, _ in traceback.walk_stack(stack):
+        method, module = level.f_code.co_name, level.f_globals.get("__name__", "")
+        if method in ("fit", "evaluate", "predict") and module.startswith("keras.") and module.endswith(".trainer"):
+            variables = level.f_locals
+            return KerasCall(method, variables["self"], variables.get("epoch"), variables.get("steps_per_epoch"))
+    return None
+
+
+def _names(config: Any) -> list[str]:
+    """The metrics in a configuration, which can have lists and dicts of them for a model's several outputs."""
+    if isinstance(config, str):
+        return [config]
+    if isinstance(config, dict) and "module" in config:
+        return [config["config"] if isinstance(config["config"], str) else config["class_name"]]
+    if isinstance(config, dict):
+        config = config["config"]["value"] if config.get("class_name") == "__tuple__" else config.values()
+    return [name for part in config or () for name in _names(part)]
