@@ -10,19 +10,14 @@ import numpy as np
 
 from shardrec.errors import UsageError
 from shardrec.feeding.keras_call import running_call
+from shardrec.feeding.metrics import MetricCheck
 from shardrec.feeding.passes import Passes
 from shardrec.feeding.roles import Roles, nested
 from shardrec.feeding.weights import Weighting
-from shardrec.fields import Label, Mask
+from shardrec.fields import Label
 from shardrec.loader import Loader, engine_of
 from shardrec.loader.plan import Step
 from shardrec.loader.signature import EntryType, signature
-
-# Keras's names for the metrics that take an ignored pixel for a mistake.
-_ACCURACIES = {
-    *("accuracy", "acc", "sparse_categorical_accuracy", "binary_accuracy", "sparse_top_k_categorical_accuracy"),
-    *("Accuracy", "SparseCategoricalAccuracy", "BinaryAccuracy", "SparseTopKCategoricalAccuracy"),
-}
 
 feeds: weakref.WeakKeyDictionary[Any, "Feed"] = weakref.WeakKeyDictionary()  # By the framework's dataset.
 
@@ -44,22 +39,26 @@ class Feed:
         self.loader, self.engine, self._roles = loader, engine_of(loader), roles
         self.passes = Passes(len(loader), loader.world_size or 1)
         self._cuts_filler = roles.x is not None and self.engine.has_filler and not (loader.shuffle or keep_rows)
-        weightings = [Weighting.of(loader, name) for name in roles.targets]
-        is_weighted = roles.sample_weight
-        if is_weighted is None:
-            keeps_filler = self.engine.has_filler and not self._cuts_filler
-            is_weighted = keeps_filler or any(weighting.can_be_zero(loader) for weighting in weightings)
-        self.weightings = weightings if is_weighted else []
-        self._unweighted_metrics: list[str] = []
+        is_weighted = self._some_rows_lack_targets() if roles.sample_weight is None else roles.sample_weight
+        self._possible_weightings = [Weighting.of(loader, name, bool(roles.sample_weight)) for name in roles.targets]
+        self.weightings = self._possible_weightings if is_weighted else []
+        self._checks: list[MetricCheck] = []
         self.signature = self._signature()
         sizes = {self.engine.plan.batch_sizes(rank) for rank in range(loader.world_size or 1)}
         self.rows = sizes.pop() if len(sizes) == 1 and not self._cuts_filler else None  # In every batch, if fixed.
 
+    @property
+    def has_mask_target(self) -> bool:
+        return any(weighting.is_mask for weighting in self._possible_weightings)
+
     def begin(self, endless_from: int | None = None) -> int:
         """The first step of a new pass, which is over one epoch unless it is given a step to go on from for ever."""
         call = running_call()
-        is_scoring = call and call.method != "predict" and self.weightings
-        self._unweighted_metrics = call.unweighted_metrics() if call and is_scoring else []
+        y, is_weighted = self._roles.y, bool(self.weightings)
+        self._checks = []
+        if call and y and self._roles.sample_weight is not False and (is_weighted or self.has_mask_target):
+            config = call.compile_config()
+            self._checks = [MetricCheck(config, y, weighting, is_weighted) for weighting in self._possible_weightings]
         return self.passes.begin(call) if endless_from is None else self.passes.begin_endless(call, endless_from)
 
     def make(self, epoch: int, step: Step, threads: int = 1) -> dict[str, Any]:
@@ -80,6 +79,12 @@ class Feed:
         feed.engine = engine_of(feed.loader)
         return feed
 
+    def with_weights(self) -> "Feed":
+        """A feed with sample weights, which shares this one's epochs."""
+        feed = Feed(self.loader, replace(self._roles, sample_weight=True), keep_rows=not self._cuts_filler)
+        feed.passes = self.passes
+        return feed
+
     def pack(self, entries: Mapping[str, Any]) -> Any:
         """The entries as x alone, (x, y) or (x, y, weights), or as they are if they have no roles."""
         x, y = self._roles.x, self._roles.y
@@ -91,6 +96,12 @@ class Feed:
         targets = nested(y, entries.__getitem__)
         weights = {weighting.target: entries[weighting.name] for weighting in self.weightings}
         return (inputs, targets, nested(y, weights.__getitem__)) if weights else (inputs, targets)
+
+    def _some_rows_lack_targets(self) -> bool:
+        schema, view = self.loader.dataset.schema, self.engine.maker.view
+        optional = [name for name in self._roles.targets if name in schema and schema[name].optional]
+        keeps_filler = self.engine.has_filler and not self._cuts_filler
+        return keeps_filler or any(self.loader.map or not view.present(name).all() for name in optional)
 
     def _signature(self) -> dict[str, EntryType]:
         entries = signature(self.engine.maker)
@@ -118,8 +129,8 @@ class Feed:
             if type(self.loader.dataset.schema.get(weighting.target)) is Label:
                 # A loss is NaN for the label -1, even where its weight is 0.
                 entries[weighting.target] = np.maximum(batch[weighting.target], 0)
-            if self._unweighted_metrics:
-                self._check_metrics(weighting, entries[weighting.name], batch["valid"])
+        for check in self._checks:
+            check.check(batch, self.loader.shuffle)
         return entries
 
     def _copied(self, batch: dict[str, Any], epoch: int) -> dict[str, Any]:
@@ -130,17 +141,6 @@ class Feed:
             return batch
         rows = np.where(valid, np.arange(len(valid)), np.resize(np.flatnonzero(donor["valid"]), len(valid)))
         return _rows(donor, rows) | {"valid": valid}
-
-    def _check_metrics(self, weighting: Weighting, weights: np.ndarray, valid: np.ndarray) -> None:
-        """Refuse the metrics that Keras would get wrong for this batch, because it gives them no weights."""
-        hint = "Give it to compile() in weighted_metrics= instead of metrics=."
-        if not (valid.all() or self.loader.shuffle):
-            raise UsageError(f"Keras would count filler in {self._unweighted_metrics[0]!r}.", hint=hint)
-        accuracies = sorted(_ACCURACIES.intersection(self._unweighted_metrics))
-        is_mask = isinstance(self.loader.dataset.schema.get(weighting.target), Mask)
-        if accuracies and is_mask and len(self.weightings) == 1 and not weights[valid].all():
-            cause = f"Keras would count padding and ignored pixels as mistakes in {accuracies[0]!r}."
-            raise UsageError(cause, field=weighting.target, hint=hint)
 
 
 def _rows(batch: Mapping[str, Any], rows: np.ndarray) -> dict[str, Any]:

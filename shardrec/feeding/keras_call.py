@@ -35,12 +35,14 @@ class KerasCall:
         strategy = getattr(self.model, "distribute_strategy", None)
         return strategy is not None and strategy.num_replicas_in_sync > 1
 
-    def unweighted_metrics(self) -> list[str]:
-        """The names of the strings, classes and functions that the model has as `metrics=`."""
+    def compile_config(self) -> dict[str, Any]:
+        """The arguments of the model's `compile`, serialised. It is empty for a call that computes no metrics."""
+        if self.method == "predict":
+            return {}
         # A user's own metric need not have a configuration.
         with suppress(NotImplementedError, TypeError), warnings.catch_warnings(action="ignore"):
-            return _names(self.model.get_compile_config().get("metrics"))
-        return []
+            return self.model.get_compile_config()
+        return {}
 
 
 def running_call() -> KerasCall | None:
@@ -63,12 +65,6 @@ def _innermost_call(stack: FrameType) -> KerasCall | None:
     return None
 
 
-def _names(config: Any) -> list[str]:
-    """The metrics in a configuration, which can have lists and dicts of them for a model's several outputs."""
-    if isinstance(config, str):
-        return [config]
-    if isinstance(config, dict) and "module" in config:
-        return [config["config"] if isinstance(config["config"], str) else config["class_name"]]
-    if isinstance(config, dict):
-        config = config["config"]["value"] if config.get("class_name") == "__tuple__" else config.values()
-    return [name for part in config or () for name in _names(part)]
+def is_called_by_keras() -> bool:
+    """Whether the function that asks this was called directly by Keras, as opposed to a user's callback."""
+    return sys._getframe(2).f_globals.get("__name__", "").startswith("keras.")

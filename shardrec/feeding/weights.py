@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardrec.fields import Mask, Raster
-from shardrec.loader import Loader, engine_of
+from shardrec.loader import Loader
 
 
 @dataclass(frozen=True)
@@ -16,36 +16,21 @@ class Weighting:
 
     target: str
     per_pixel: bool  # Keras's IoU metrics cannot spread a sample's weight over its pixels themselves.
-    void: tuple[int, ...]  # The values of a mask that are no class.
-    dtype: str
+    is_mask: bool = False
+    void: tuple[int, ...] = ()  # The values of a mask that are no class.
+    dtype: str = "float32"
 
     @classmethod
-    def of(cls, loader: Loader, target: str) -> "Weighting":
+    def of(cls, loader: Loader, target: str, was_asked_for: bool) -> "Weighting":
         field = loader.dataset.schema.get(target)
         if not isinstance(field, Mask):
-            return cls(target, isinstance(field, Raster), (), "float32")
+            return cls(target, per_pixel=isinstance(field, Raster))
         void = [] if field.ignore is None else [field.ignore]
         fill = (loader.fill or {}).get(target)
         if fill is not None and fill not in range(len(field.names or [0])):
             void.append(fill)
-        return cls(target, True, tuple(void), "uint8")  # Keras's IoU metrics warn of weights that are floats.
-
-    def can_be_zero(self, loader: Loader) -> bool:
-        """Whether a real sample can lack this target, or have pixels in its mask that are no class."""
-        maker = engine_of(loader).maker
-        spec, view = maker.specs.get(self.target), maker.view
-        if spec is None:
-            return False
-        if spec.optional and (loader.map or not view.present(self.target).all()):
-            return True
-        if not isinstance(spec.field, Mask) or spec.fill is None:
-            return False
-        if loader.map or spec.field.item_type is None:  # Then the index does not say which ids there are.
-            return True
-        assert spec.bounds and spec.padding
-        sizes_differ = loader.batch_size > 1 and None in spec.bounds.fixed()
-        is_padded = sizes_differ or spec.padding.enlarges or spec.bounds.crops_pad()
-        return bool(is_padded or np.isin(self.void, view.items(self.target).items["id"]).any())
+        # Keras's IoU metrics warn of weights that are floats, which is what a loop that multiplies a loss needs.
+        return cls(target, True, True, tuple(void), "uint8" if was_asked_for else "float32")
 
     @property
     def name(self) -> str:

@@ -11,6 +11,7 @@ from shardrec.feeding.distribution import distributed_feed, keras_shards
 from shardrec.feeding.feed import Feed, feeds
 from shardrec.feeding.keras_call import running_call
 from shardrec.feeding.roles import Names, Roles
+from shardrec.fields import Mask
 
 
 def dataset(
@@ -24,10 +25,13 @@ def dataset(
 ) -> Any:
     """Batches for `fit`, `evaluate` and `predict`, in a new order each epoch. The options are `Loader`'s.
 
-    `x` and `y` each take a field's name, or a list or a dict of names. Sample weights follow them if some rows or
-    pixels must not count; `sample_weight` says instead whether they do. On TensorFlow the result is a
+    `x` and `y` each take a field's name, or a list or a dict of names. Sample weights follow them if a target is a
+    mask or some rows must not count, unless `sample_weight` says otherwise. On TensorFlow the result is a
     `tf.data.Dataset`, and otherwise a `keras.utils.PyDataset`.
     """
+    schema = ds.schema if isinstance(ds, Dataset) else {}
+    if sample_weight is None and any(isinstance(schema.get(name), Mask) for name in Roles(x, y, None).targets):
+        sample_weight = True
     if keras.config.backend() == "tensorflow":
         # There Keras would take a PyDataset's shapes from its first two batches, and fail on the next of another size.
         import shardrec.tf

@@ -1,5 +1,6 @@
 """The functions that make tf.data datasets."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -7,6 +8,7 @@ from shardrec.dataset import Dataset
 from shardrec.errors import UsageError, whole
 from shardrec.feeding.distribution import distributed_feed, keras_shards
 from shardrec.feeding.feed import Feed, feeds
+from shardrec.feeding.keras_call import is_called_by_keras, running_call
 from shardrec.feeding.roles import Names, Roles
 from shardrec.tf.elements import Batches, Samples
 from shardrec.tf.pipeline import pipeline
@@ -26,7 +28,7 @@ def dataset(
     """A `tf.data.Dataset` of `Loader`'s batches or, without `batch_size`, of single samples.
 
     Each iterator gives the next epoch. With `repeat`, element i is step `start_step + i` of an endless run.
-    `x`, `y` and `sample_weight` arrange the elements for Keras, as in `shardrec.keras.dataset`.
+    `x`, `y` and `sample_weight` are as in `shardrec.keras.dataset`, except that masks alone add no weights.
     """
     endless_from, roles = _endless_from(repeat, start_step), Roles(x, y, sample_weight)
     if x is not None:
@@ -39,6 +41,8 @@ def dataset(
         data = pipeline(Batches(feed, [feed.engine.rank]), endless_from)
         if not repeat:
             feeds[data] = feed
+        if feed.has_mask_target and not feed.weightings and sample_weight is None:
+            _give_keras_weights(data, lambda: pipeline(Batches(feed.with_weights(), [feed.engine.rank]), endless_from))
     if feed.loader.world_size != 1:
         _refuse_more_sharding(data)
     return data
@@ -87,6 +91,17 @@ def _check_keras_does_not_shard() -> None:
     if (shards := keras_shards()[1]) > 1:
         cause = f"Keras would divide each of these batches again, among its {shards} processes."
         raise UsageError(cause, hint="Use shardrec.keras.dataset, which takes the same options.")
+
+
+def _give_keras_weights(data: Any, build_weighted: Callable[[], Any]) -> None:
+    """Make a dataset of (x, y) give (x, y, weights) to a Keras model that has weighted metrics, and to nothing else."""
+    weighted, kind = functools.cache(build_weighted), type(data)
+
+    def iterate(self: Any) -> Any:
+        call = running_call() if is_called_by_keras() else None
+        return iter(weighted()) if call and call.compile_config().get("weighted_metrics") else kind.__iter__(self)
+
+    data.__class__ = type(kind.__name__, (kind,), {"__iter__": iterate})
 
 
 def _refuse_more_sharding(data: Any) -> None:

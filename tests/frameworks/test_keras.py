@@ -7,7 +7,6 @@ import sys
 import keras
 import numpy as np
 import pytest
-from builders import written
 from framework_data import PATIENCE, numbered
 from keras_models import (
     CLASSES,
@@ -168,14 +167,18 @@ def test_weights_are_1_at_just_the_labelled_pixels(painted):
     assert len(next(iter(sr.keras.dataset(painted, 7, x="image", y="mask", sample_weight=False)))) == 2
 
 
-def test_masks_that_have_neither_padding_nor_ignored_pixels_need_no_weights(tmp_path):
-    samples = (
-        {"image": np.zeros((side, side, 3), np.uint8), "mask": np.ones((side, side), np.uint8)} for side in (4, 6)
-    )
-    ds = written(tmp_path, {"image": sr.Image(3), "mask": sr.Mask(ignore=255)}, samples)
-    choices = (1, {}), (2, {"transform": RandomCrop(4, 4)}), (2, {}), (1, {"transform": RandomCrop(5, 5)})
-    batches = [next(iter(sr.keras.dataset(ds, size, x="image", y="mask", **options))) for size, options in choices]
-    assert list(map(len, batches)) == [2, 2, 3, 3]
+def test_of_several_outputs_only_a_masks_unweighted_accuracy_is_refused(painted):
+    def evaluate(**metrics):
+        image = keras.Input((None, None, 3))
+        model = keras.Model(image, {"classes": segmenter()(image), "copy": keras.layers.Identity()(image)})
+        model.compile(loss={"copy": lambda y, y_pred: keras.ops.mean(y_pred, axis=-1)}, **metrics)
+        data = sr.keras.dataset(painted, 7, x="image", y={"classes": "mask", "copy": "image"})
+        return model.evaluate(data, return_dict=True, verbose=0)
+
+    scores = evaluate(metrics={"copy": "accuracy"}, weighted_metrics={"classes": "accuracy"})
+    assert scores["classes_accuracy"] == 1.0
+    with pytest.raises(Exception, match="would count padding"):
+        evaluate(metrics={"classes": ("accuracy",)})
 
 
 @pytest.mark.parametrize("metric", ["accuracy", keras.metrics.SparseCategoricalAccuracy])

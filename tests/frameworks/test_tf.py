@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 from builders import written
 from framework_data import EVERY_TYPE, damaged, error_without, every_type, fail_on_n5, numbered
-from keras_models import classifier, exact, scored_dataset
+from keras_models import classifier, exact, painted_dataset, scored_dataset, segmenter
 
 import shardrec as sr
 import shardrec.tf
@@ -274,6 +274,17 @@ def test_an_endless_run_under_backup_and_restore_starts_at_the_restored_epoch(th
 @pytest.fixture(scope="module")
 def scored(tmp_path_factory):
     return scored_dataset(tmp_path_factory.mktemp("scored"))
+
+
+def test_masks_come_in_pairs_and_keras_is_given_weights_or_refused(tmp_path):
+    painted = painted_dataset(tmp_path, 7)
+    data, model = sr.tf.dataset(painted, 3, x="image", y="mask"), segmenter(weighted_metrics=["accuracy"])
+    assert [len(element) for element in data] == [2] * 3
+    assert model.evaluate(data, verbose=0)[1] == 1.0
+    with pytest.raises(tf.errors.OpError, match=r"(?s)would count padding.*sample_weight=True"):
+        model.evaluate(data.prefetch(1), verbose=0)
+    weighted = sr.tf.dataset(painted, 3, x="image", y="mask", sample_weight=True)
+    assert model.evaluate(weighted.prefetch(1), verbose=0)[1] == 1.0
 
 
 def test_x_and_y_read_no_other_field(tmp_path):
