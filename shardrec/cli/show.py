@@ -1,6 +1,5 @@
 """shardrec show DATASET -o FILE"""
 
-import io
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from shardrec import viewing
 from shardrec.errors import StorageError, UsageError, printable
 from shardrec.viewing.pictures import COUNT, WIDTH
 
-_PICTURES = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
+_PICTURES = {".png": 2**31 - 1, ".jpg": 65500, ".jpeg": 65500, ".webp": 16383}  # The longest side that each can hold.
 
 
 @click.command("show")
@@ -35,20 +34,20 @@ def command(dataset: str, output: Path, count: int, **options: Any) -> None:
     """
     options = {name: value for name, value in options.items() if value not in (None, ())}
     suffix = output.suffix.lower()
-    if suffix in (".html", ".htm"):
-        if options:
-            raise UsageError("a report takes only --count. The other options are for a picture.")
-        data = viewing.report(dataset, count).encode()
-    elif suffix in _PICTURES:
-        file = io.BytesIO()
-        _sheet(shardrec.open(dataset), count=count, **options).save(file, _PICTURES[suffix], quality=90)
-        data = file.getvalue()
-    else:
-        raise UsageError(f"the name must end in {', '.join(_PICTURES)} or .html.", file=output)
     try:
-        output.write_bytes(data)
+        if suffix in _PICTURES:
+            sheet = _sheet(shardrec.open(dataset), count=count, **options)
+            if sheet.height > _PICTURES[suffix]:
+                raise UsageError(f"{sheet.height:,} pixels is too tall for {suffix}.", hint="Save it as .png.")
+            sheet.save(output, quality=90)
+        elif suffix not in (".html", ".htm"):
+            raise UsageError(f"the name must end in {', '.join(_PICTURES)} or .html.", file=output)
+        elif options:
+            raise UsageError("a report takes only --count. The other options are for a picture.")
+        else:
+            output.write_bytes(viewing.report(dataset, count).encode())
     except OSError as error:
-        raise StorageError(f"{error.strerror}.", file=output) from None
+        raise StorageError(f"{error.strerror or error}.", file=output) from None
     click.echo(printable(output))
 
 

@@ -9,14 +9,13 @@ from shardrec.errors import InputError, LayoutError, ShardrecError
 
 Note = dict[str, Any]  # One broken sample, as `ds.notes.skipped` has it.
 
-_PLACE = "file", "line", "key", "field"
 _CAUSES_SHOWN, _SAMPLES_SHOWN, _HINTS_SHOWN = 10, 4, 3
 # Quoted text, and words that hold a digit or look like a path, differ between failures of one cause.
 _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\S*(?:[\d/\\_]|\.\w)\S*""")
 
 
 def as_note(error: ShardrecError) -> Note:
-    note = {part: getattr(error, part) for part in (*_PLACE, "cause", "hint")}
+    note = {part: getattr(error, part) for part in ("file", "line", "key", "field", "cause", "hint")}
     for part, value in note.items():
         if isinstance(value, str):  # A file's name need not be valid Unicode, and a stored note must be.
             note[part] = value.encode(errors="backslashreplace").decode()
@@ -25,7 +24,7 @@ def as_note(error: ShardrecError) -> Note:
 
 def describe_note(note: Note) -> str:
     """One line with a broken sample's place and cause."""
-    return str(_as_error(note)).replace("\n", " ")
+    return str(_as_error(note, InputError, None)).replace("\n", " ")
 
 
 def grouped_lines(notes: Sequence[Note]) -> list[str]:
@@ -69,5 +68,5 @@ def _summary(kind: type[InputError], notes: Sequence[Note], verdict: str, advice
     return kind("\n  ".join([f"{len(notes):,} samples {verdict}:", *grouped_lines(notes)]), hint=hint)
 
 
-def _as_error(note: Note, kind: type[InputError] = InputError, hint: str | None = None) -> InputError:
-    return kind(note["cause"], hint=hint, **{part: note[part] for part in _PLACE})
+def _as_error(note: Note, kind: type[InputError], hint: str | None) -> InputError:
+    return kind(note["cause"], file=note["file"], line=note["line"], key=note["key"], field=note["field"], hint=hint)

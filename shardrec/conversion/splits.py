@@ -80,9 +80,9 @@ class SplitJob:
         self.commit = Commit(self.store, self.encoder.schema, mode, self.metadata, self.fingerprint)
         stack.callback(self.commit.close, resumable=True)
         names, tasks = set(self.store.names()), []
-        for number, items in enumerate(runs(self.split.items, self.settings.shard_bytes, _MOST_ITEMS_IN_SHARD)):
+        for number, run in enumerate(runs(self.split.items, self.settings.shard_bytes, _MOST_ITEMS_IN_SHARD)):
             oddities = self.split.oddities if number == 0 else Counter()
-            task = ShardTask(self.store, self.commit.origin, number, self.encoder, items, oddities)
+            task = ShardTask(self.store, self.commit.origin, number, self.encoder, run.items, oddities)
             if task.file.name in names and (summary := task.finished()):
                 self.shards[number] = summary
             else:

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import attrgetter, itemgetter
+from operator import attrgetter
+from typing import NamedTuple
 
 from shardrec.conversion.failures import as_note
 from shardrec.conversion.listing import Item
 from shardrec.conversion.sources.files import File
-from shardrec.errors import DecodeError, InputError, LayoutError, MissingFileError, ShardrecError
+from shardrec.errors import DecodeError, InputError, LayoutError, MissingExtraError, MissingFileError, ShardrecError
 from shardrec.fields import Bytes, Raster, Schema
 from shardrec.format.frames import FileId
 from shardrec.format.shard import Notes, Origin, Summary
@@ -22,20 +23,27 @@ from shardrec.threads import ahead, check_stop
 from shardrec.writer.encoder import Encoder
 from shardrec.writer.shard import ShardWriter
 
-Outcome = tuple[dict[str, Stored] | ShardrecError, Counter[str]]
+Outcome = tuple[dict[str, Stored] | ShardrecError, dict[str, int]]
 
 _RUN_BYTES, _RUN_ITEMS = 512 << 10, 64  # Small samples go to a thread together, since each handover has a cost.
 _FETCHED_BYTES = 64 << 20
 _UNKNOWN_GROWTH = 10  # How many times larger than its source a value is taken to be, where no header says.
 
 
-def runs(items: Sequence[Item], most_bytes: int, most_items: int) -> Iterator[Sequence[Item]]:
-    """Consecutive items, cut by the size of their sources. The cuts depend on nothing else, so resuming finds them."""
+class Run(NamedTuple):
+    """Consecutive items, and the bytes that they need."""
+
+    items: Sequence[Item]
+    bytes: int
+
+
+def runs(items: Sequence[Item], most_bytes: int, most_items: int) -> Iterator[Run]:
+    """The items, cut by the size of their sources. The cuts depend on nothing else, so resuming finds them."""
     start = weight = 0
     for end, item in enumerate(items, 1):
         weight += item.weight
         if weight >= most_bytes or end - start >= most_items or end == len(items):
-            yield items[start:end]
+            yield Run(items[start:end], weight)
             start, weight = end, 0
 
 
@@ -56,10 +64,10 @@ def encode_item(encoder: Encoder, item: Item) -> Outcome:
         checked, oddities = encoder.check(values, sizes)
         if item.declared and item.declared != (sizes and sizes.source):
             oddities["images whose declared size is wrong"] = 1
-        return encoder.encode(checked, item.key), +Counter(oddities)
+        return encoder.encode(checked, item.key), oddities
     except ShardrecError as error:
         if isinstance(error, InputError | MissingFileError) and not isinstance(error, LayoutError):
-            return blame(error.with_traceback(None), item), Counter()
+            return blame(error.with_traceback(None), item), {}
         raise blame(error, item) from None
     except MemoryError:
         shortage = ShardrecError("there is not enough memory to convert this sample.", hint="Try fewer --threads.")
@@ -80,22 +88,23 @@ class _Fetched:
         return self.data
 
 
-def _fetch(schema: Schema, items: Sequence[Item]) -> tuple[list[Item], int]:
-    """A run of items, and the bytes that converting them will need.
+def _fetch(schema: Schema, run: Run) -> Run:
+    """The run with the bytes that decoding it will need, and not only those of its files.
 
     Only a file's header tells how many pixels it has. Measuring every small file would take a third longer,
     so the run's heaviest item stands for all. Its images are kept, so that they are read only once.
     """
-    heaviest = max(items, key=attrgetter("weight"))
+    heaviest = max(run.items, key=attrgetter("weight"))
     values, needed = dict(heaviest.values), heaviest.weight + _UNKNOWN_GROWTH * heaviest.size
     for name, value in values.items():
         if isinstance(value, File) and isinstance(schema.get(name), Raster) and not heaviest.error:
             # A file that fails here fails again in `encode_item`, which reports it with its sample and field.
-            with suppress(InputError, MissingFileError, DecodeError):
+            with suppress(InputError, MissingFileError, DecodeError, MissingExtraError):
                 values[name] = _Fetched(value, value.read())
                 height, width, _ = measure(values[name].data)
                 needed += 3 * height * width
-    return [replace(item, values=values) if item is heaviest else item for item in items], needed * len(items)
+    items = [replace(item, values=values) if item is heaviest else item for item in run.items]
+    return Run(items, needed * len(items))
 
 
 def blame(error: ShardrecError, item: Item) -> ShardrecError:
@@ -128,29 +137,26 @@ class ShardTask:
     def run(self, threads: int = 1, advance: Callable[[int], object] | None = None) -> Summary:
         """Read, encode and write the items in order. `advance` is told how many more are done."""
 
-        def encode_run(run: tuple[list[Item], int]) -> list[Outcome]:
-            return [encode_item(self.encoder, item) for item in run[0]]
+        def encode_run(run: Run) -> list[Outcome]:
+            return [encode_item(self.encoder, item) for item in run.items]
 
         item_runs, depth = runs(self.items, _RUN_BYTES, _RUN_ITEMS), 2 * threads + 8
         fetched = ahead(
-            partial(_fetch, self.encoder.schema), item_runs, threads, size_of=_weight, budget=_FETCHED_BYTES
+            partial(_fetch, self.encoder.schema), item_runs, threads, size_of=attrgetter("bytes"), budget=_FETCHED_BYTES
         )
-        encoded = ahead(encode_run, fetched, threads, depth, size_of=itemgetter(1))
-        skipped, oddities = [], +self.oddities
+        encoded = ahead(encode_run, fetched, threads, depth, size_of=attrgetter("bytes"))
+        skipped, oddities = [], self.oddities.copy()
         layout = self.encoder.schema.layout()
         with ShardWriter(self.store, self.origin, layout, self.number) as shard, closing(fetched), closing(encoded):
             for outcomes in encoded:
                 check_stop()
                 for result, odd in outcomes:
-                    oddities.update(odd)
+                    if odd:
+                        oddities.update(odd)
                     if isinstance(result, ShardrecError):
                         skipped.append(as_note(result))
                     else:
                         shard.add(result)
                 if advance:
                     advance(len(outcomes))
-            return shard.finish(Notes(skipped, dict(oddities)))
-
-
-def _weight(items: Sequence[Item]) -> int:
-    return sum(item.weight for item in items)
+            return shard.finish(Notes(skipped, dict(+oddities)))

@@ -33,4 +33,4 @@ def export(
     ds = dataset if isinstance(dataset, datasets.Dataset) else datasets.open(dataset)
     with staged(out) as folder, ExportJob(ds, folder, threads, progress) as job:
         messages = write(job, **options)
-    return Export(os.fspath(out), len(ds), job.bytes, messages)
+    return Export(os.fspath(out), len(ds), sum(job.file_sizes), messages)

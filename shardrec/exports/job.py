@@ -5,7 +5,6 @@ import os
 import re
 import secrets
 import shutil
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -55,9 +54,9 @@ class ExportJob(ExitStack):
 
     def __init__(self, ds: Dataset, folder: Path, threads: int | None, progress: bool | None) -> None:
         super().__init__()
-        self.ds, self.folder, self.progress, self.bytes = ds, folder, progress, 0
+        self.ds, self.folder, self.progress = ds, folder, progress
+        self.file_sizes: list[int] = []
         self.threads = view_of(ds).threads() if threads is None else whole("threads", threads, least=1)
-        self._counting = threading.Lock()
         # Pixels are asked for as files or outlines, so that they need not be decoded.
         self._plain = ds.select(*(name for name, field in ds.schema.items() if field.height_axis is None))
 
@@ -95,8 +94,7 @@ class ExportJob(ExitStack):
             yield file
             file.flush()
             os.fsync(file.fileno())
-            with self._counting:
-                self.bytes += file.tell()
+            self.file_sizes.append(file.tell())
 
     def save(self, name: str, data: bytes) -> str:
         with self.create(name) as file:

@@ -28,7 +28,7 @@ def samples_of(thing: Any, schema: Mapping[str, Field]) -> Iterator[tuple[Sample
         named = part if isinstance(part, Mapping) else _named(part, schema)
         left_behind = getattr(part, "full_size", ())  # These fields no longer line up with the image.
         values = {name: _as_numpy(value) for name, value in named.items() if name not in left_behind}
-        for sample in unbatched(values if _is_batch(values) else {name: [value] for name, value in values.items()}):
+        for sample in _unbatched(values if _is_batch(values) else {name: [value] for name, value in values.items()}):
             found = {name: schema.get(name) or _usual_field(name, value) for name, value in sample.items()}
             fields = {name: field for name, field in found.items() if field is not None}
             for name, field in fields.items():
@@ -37,7 +37,7 @@ def samples_of(thing: Any, schema: Mapping[str, Field]) -> Iterator[tuple[Sample
             yield sample, fields
 
 
-def unbatched(batch: Mapping[str, Any]) -> Iterator[Sample]:
+def _unbatched(batch: Mapping[str, Any]) -> Iterator[Sample]:
     """The samples of a NumPy batch that are not filler, each value cut to its size before padding."""
     columns = {name: column for name, column in batch.items() if isinstance(column, list) or np.ndim(column)}
     for values in zip(*columns.values()):

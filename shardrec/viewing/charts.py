@@ -1,7 +1,7 @@
 """Small SVG charts that take their colour from the page and need no script."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -20,22 +20,15 @@ def sizes(heights: np.ndarray, widths: np.ndarray) -> Markup:
     """A dot for each group of like sizes. Its area grows with their number."""
     (y_end, y_ticks), (x_end, x_ticks) = _linear(heights.max()), _linear(widths.max())
     squares = heights * _GRID // y_end * (_GRID + 1) + widths * _GRID // x_end
-    counts = np.bincount(squares)
-    used = np.flatnonzero(counts)
-    used = used[np.argsort(-counts[used])]
-    means = (np.bincount(squares, side)[used] / counts[used] for side in (heights, widths))
-    growth = float(np.clip(30 / math.sqrt(len(used)), 1, 6))  # Many large dots would merge.
-    dots = [
-        tag(
-            "circle",
-            tag("title", f"{count:,} at about {height:.0f}x{width:.0f}"),
-            cx=_x(width / x_end),
-            cy=_y(height / y_end),
-            r=2 + growth * math.sqrt(count / counts.max()),
-            fill_opacity=0.55,
+    _, groups, counts = np.unique(squares, return_inverse=True, return_counts=True)
+    means = (np.bincount(groups, side) / counts for side in (heights, widths))
+    growth = float(np.clip(30 / math.sqrt(len(counts)), 1, 6))  # Many large dots would merge.
+    dots = []
+    for count, height, width in sorted(zip(counts, *means), reverse=True):
+        shape = {"cx": _x(width / x_end), "cy": _y(height / y_end), "r": 2 + growth * math.sqrt(count / counts.max())}
+        dots.append(
+            tag("circle", tag("title", f"{count:,} at about {height:.0f}x{width:.0f}"), fill_opacity=0.55, **shape)
         )
-        for count, height, width in zip(counts[used], *means)
-    ]
     return _chart("Sizes", dots, ("width", x_ticks), ("height", y_ticks))
 
 
@@ -46,11 +39,11 @@ def ratios(title: str, values: np.ndarray, across: str, up: str) -> Markup:
     per_doubling = max(36 // (high - low), 1)
     # Bars are centred on the ticks, since round values such as 1 are the commonest.
     counts = np.bincount(np.rint((powers - low) * per_doubling).astype(int), minlength=(high - low) * per_doubling + 1)
-    ticks = [
-        (((power - low) * per_doubling + 0.5) / len(counts), _power_of_two(power))
-        for power in range(low, high + 1, math.ceil((high - low) / 6))
-    ]
-    return _histogram(title, counts, lambda bar: f"about {2 ** (low + bar / per_doubling):.3g}", (across, ticks), up)
+    ticks = {
+        (power - low) * per_doubling: _power_of_two(power) for power in range(low, high + 1, (high - low + 5) // 6)
+    }
+    names = [f"about {2 ** (low + bar / per_doubling):.3g}" for bar in range(len(counts))]
+    return _histogram(title, counts, names, ticks, across, up)
 
 
 def amounts(title: str, values: np.ndarray, across: str, up: str) -> Markup:
@@ -58,12 +51,9 @@ def amounts(title: str, values: np.ndarray, across: str, up: str) -> Markup:
     end, marks = _linear(values.max())
     step = math.ceil(end / 50)
     counts = np.bincount(values // step, minlength=end // step + 1)
-    ticks = [((share * end + 0.5) / step / len(counts), text) for share, text in marks]
-
-    def describe(bar: int) -> str:
-        return f"{bar}" if step == 1 else f"{bar * step} to {(bar + 1) * step - 1}"
-
-    return _histogram(title, counts, describe, (across, ticks), up)
+    ticks = {round(share * end) // step: text for share, text in marks}
+    names = [f"{start}" if step == 1 else f"{start} to {start + step - 1}" for start in range(0, end + 1, step)]
+    return _histogram(title, counts, names, ticks, across, up)
 
 
 def bar(share: float, color: str) -> Markup:
@@ -72,15 +62,17 @@ def bar(share: float, color: str) -> Markup:
     return tag("svg", filled, width="100%", height=12, aria_hidden="true")
 
 
-def _histogram(title: str, counts: np.ndarray, describe: Callable[[int], str], x: tuple[str, Ticks], up: str) -> Markup:
+def _histogram(title: str, counts: np.ndarray, names: list[str], ticks: dict[int, str], across: str, up: str) -> Markup:
+    """`names` describes each bar, and `ticks` has the text to write under some of them."""
     end, y_ticks = _linear(counts.max())
     bars = []
     for place in np.flatnonzero(counts).tolist():
         height = max(_BOTTOM - _y(counts[place] / end), 1.5)
         shape = {"y": _BOTTOM - height, "width": 0.86 * (_RIGHT - _LEFT) / len(counts), "height": height}
-        hint = tag("title", f"{describe(place)}: {counts[place]:,}")
+        hint = tag("title", f"{names[place]}: {counts[place]:,}")
         bars.append(tag("rect", hint, x=_x((place + 0.07) / len(counts)), **shape))
-    return _chart(title, bars, x, (up, y_ticks))
+    x_ticks = [((place + 0.5) / len(counts), text) for place, text in ticks.items()]
+    return _chart(title, bars, (across, x_ticks), (up, y_ticks))
 
 
 def _chart(title: str, marks: Sequence[Markup], x: tuple[str, Ticks], y: tuple[str, Ticks]) -> Markup:

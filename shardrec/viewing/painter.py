@@ -13,7 +13,7 @@ from shardrec.errors import UsageError
 from shardrec.fields import Boxes, Image, InstanceMasks, Keypoints, Label, Labels, Mask
 from shardrec.viewing.colors import Color, class_color, class_name, ink_on, numbered, visible
 from shardrec.viewing.lettering import LINE, Lettering
-from shardrec.viewing.scenes import Scene
+from shardrec.viewing.scenes import Scene, fitted
 
 _BLANK, _BLACK, _WHITE = (226, 229, 234), (0, 0, 0), (255, 255, 255)
 _SIDES = (0, 229, 255), (255, 140, 0)  # The colours of the first and the second point of each flip pair.
@@ -50,9 +50,7 @@ class Panel(NamedTuple):
 
 def paint(scene: Scene, height: int, width: int, style: Style) -> Panel:
     """The scene at its true aspect ratio, as large as fits within these bounds."""
-    own = np.maximum(scene.size, 1)
-    rows, columns = np.rint(own * min((height, width) / own)).clip(1).astype(int).tolist()
-    return _Painter(scene, (rows, columns), style).panel()
+    return _Painter(scene, fitted(scene.size, height, width), style).panel()
 
 
 class _Painter:
@@ -89,13 +87,13 @@ class _Painter:
         method = Pillow.Resampling.NEAREST if self.scale.min() >= 2 else Pillow.Resampling.BICUBIC
         return np.array(Pillow.fromarray(pixels).resize(self.size[::-1], method, reducing_gap=2)), note
 
-    def _fitted(self, ids: np.ndarray) -> np.ndarray:
+    def _resized(self, ids: np.ndarray) -> np.ndarray:
         """A mask at the picture's size, by nearest pixel."""
         rows, columns = ((np.arange(new) * 2 + 1) * old // (2 * new) for old, new in zip(ids.shape, self.size))
         return ids[rows][:, columns]
 
     def _mask(self, pixels: np.ndarray, mask: np.ndarray, field: Any) -> None:
-        ids = self._fitted(mask).astype(np.int64)
+        ids = self._resized(mask).astype(np.int64)
         present, places = np.unique(ids, return_inverse=True)
         entries = [LegendEntry("area", id, class_name(field, id), class_color(field, id)) for id in present.tolist()]
         shown = [entry.label != field.ignore and not _is_background(entry, field) for entry in entries]
@@ -128,7 +126,7 @@ class _Painter:
         masks, owner = self.scene.values[name], self.scene.fields[name].of
         classes = self._classes(owner, "area", len(masks))
         for i, mask in enumerate(masks):
-            if (where := self._fitted(mask) > 0.5).any():
+            if (where := self._resized(mask) > 0.5).any():
                 self._tint(pixels, where, classes[i].color if classes else numbered(i), _edges(where)[where])
         if owner not in self.scene.values:  # No boxes will put these classes in the legend.
             self.legend.update(classes or ())

@@ -11,10 +11,9 @@ import numpy as np
 from shardrec.dataset import Dataset, view_of
 from shardrec.errors import UsageError
 from shardrec.fields import Boxes, Field, Image, InstanceMasks, Keypoints, Label, Mask, Raster
-from shardrec.loader import Loader
+from shardrec.pixels.window import Size, Window
 from shardrec.threads import ahead
-from shardrec.transforms import ResizeShortest
-from shardrec.viewing.batches import samples_of, unbatched
+from shardrec.viewing.batches import samples_of
 
 _DRAWN = Raster, Boxes, InstanceMasks, Keypoints, Label
 _READ_WHOLE = 1_500_000  # Decoding this many pixels costs less than loading the compiled resampler.
@@ -25,7 +24,7 @@ class Scene:
     """One image with what is drawn over it. A sample without an image shows its mask alone, or nothing."""
 
     title: str
-    size: tuple[int, int]  # The size as stored, even if `values` have been shrunk.
+    size: Size  # The size as stored, even if `values` have been shrunk.
     backdrop: str | None  # The name of the image or mask whose pixels the coordinates refer to.
     values: Mapping[str, np.ndarray]
     fields: Mapping[str, Any]
@@ -33,6 +32,13 @@ class Scene:
     def names(self, kind: type) -> list[str]:
         """The names of the values whose fields are of this type."""
         return [name for name in self.values if isinstance(self.fields[name], kind)]
+
+
+def fitted(size: Size, height: int, width: int) -> Size:
+    """The largest size of the same shape within these bounds."""
+    own_height, own_width = max(size[0], 1), max(size[1], 1)
+    scale = min(height / own_height, width / own_width)
+    return max(round(own_height * scale), 1), max(round(own_width * scale), 1)
 
 
 def drawn_fields(fields: Mapping[str, Field], wanted: Sequence[str] | None = None) -> list[str]:
@@ -61,18 +67,19 @@ def scene_sizes(ds: Dataset) -> np.ndarray:
 def from_dataset(ds: Dataset, longest: int) -> Generator[Scene, None, None]:
     """The scenes of every sample, read ahead on threads. Large images are shrunk to `longest` pixels as they decode."""
     view = view_of(ds)
-    sizes, costs = view.sizes(), view.reader.costs(np.array([view.row_of(position) for position in range(len(ds))]))
+    rows = [view.row_of(position) for position in range(len(ds))]
+    sizes, costs = view.sizes(), view.reader.costs(np.array(rows))
     shrink = (sizes.prod(axis=1) > _READ_WHOLE) & (sizes.max(axis=1) > longest)
     for name, field in ds.schema.items():
-        if isinstance(field, Image):  # One transform cannot serve images of different sizes.
+        if isinstance(field, Image):  # One window cannot serve images of different sizes.
             shrink &= (ds.shapes(name)[:, :2] == sizes).all(axis=1)
 
     def read(position: int) -> list[Scene]:
         if not shrink[position]:
             return _scenes(ds[position], ds.schema)
-        transform = ResizeShortest(longest, max_size=longest)
-        loader = Loader(ds[[position]], transform=transform, collate="list", rank=0, world_size=1)
-        return _scenes(next(unbatched(loader.load(0, 0))), ds.schema, tuple(sizes[position].tolist()))
+        size = tuple(sizes[position].tolist())
+        window = Window.resize(size, fitted(size, longest, longest))
+        return _scenes({"key": ds.keys()[position], **view.reader.sample(rows[position], window)}, ds.schema, size)
 
     memory = (costs.result + costs.working).tolist()
     with closing(ahead(read, range(len(ds)), view.threads(), size_of=memory.__getitem__)) as samples:
@@ -88,7 +95,7 @@ def from_values(thing: Any, schema: Mapping[str, Field], wanted: Sequence[str] |
     return scenes
 
 
-def _scenes(sample: Mapping[str, Any], fields: Mapping[str, Field], size: Any = None) -> list[Scene]:
+def _scenes(sample: Mapping[str, Any], fields: Mapping[str, Field], size: Size | None = None) -> list[Scene]:
     """A scene for each image of a sample. The annotations go on the first."""
     key = sample.get("key", "")
     key = key.decode(errors="replace") if isinstance(key, bytes) else str(key)

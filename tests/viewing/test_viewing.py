@@ -269,6 +269,12 @@ def test_the_command_names_a_file_that_it_cannot_write(ds, tmp_path, name, statu
     assert result.exit_code == status and str(tmp_path / name) in result.stderr
 
 
+def test_a_sheet_that_is_too_tall_for_its_format_is_refused(tmp_path):
+    ds = write(tmp_path / "ds", {"image": shardrec.Image()}, [{"image": np.zeros((2, 3, 1), np.uint8)}] * 130)
+    result = show(ds.path, "-o", tmp_path / "sheet.webp", "--count", 130, "--width", 200)
+    assert result.exit_code == 2 and "Save it as .png" in result.stderr
+
+
 def test_a_sheet_does_not_hold_all_its_samples_at_once(tmp_path, monkeypatch):
     ds = write(tmp_path, {"image": shardrec.Image()}, [{"image": np.zeros((600, 600, 3), np.uint8)}] * 40)
     ds.show(0)  # Whatever is compiled or imported on first use is not to be counted.

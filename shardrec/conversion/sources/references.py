@@ -2,7 +2,7 @@
 
 import posixpath
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from shardrec.conversion.sources.files import File
 from shardrec.errors import LayoutError
@@ -10,13 +10,6 @@ from shardrec.errors import LayoutError
 
 def _normal(path: str) -> str:
     return unicodedata.normalize("NFC", path).replace("\\", "/")
-
-
-def _upwards(folder: str) -> Iterator[str]:
-    while folder:
-        yield folder
-        folder = folder.rpartition("/")[0]
-    yield ""
 
 
 class Finder:
@@ -53,8 +46,9 @@ class Finder:
 
     def _around(self, near: str, path: str) -> File | None:
         """The file at `path` from the folder `near`, or from the nearest folder above it."""
-        for folder in _upwards(near):
-            name = posixpath.normpath(posixpath.join(folder, path))
+        parts = near.split("/")
+        for depth in range(len(parts), -1, -1):
+            name = posixpath.normpath(posixpath.join(*parts[:depth], path))
             if file := self._exact.get(name) or self._exact.get(plain := _normal(name)) or self._respelled.get(plain):
                 return file
         return None
