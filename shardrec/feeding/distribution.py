@@ -6,7 +6,7 @@ from typing import Any
 
 from shardrec.dataset import Dataset
 from shardrec.errors import UsageError
-from shardrec.feeding.feed import Feed
+from shardrec.feeding.feed import Feed, has_step_without_samples
 from shardrec.feeding.roles import Roles
 
 
@@ -16,14 +16,18 @@ def distributed_feed(ds: Dataset, batch_size: int, roles: Roles, options: Mappin
     Processes that share one replica of a model get the same rank. JAX joins the processes' batches into one array and
     divides that among its devices, so its batches are always full, and have one shape in all processes.
     """
-    distribution = _current()
-    if distribution is None or roles.x is None:
+    keras, distribution = sys.modules.get("keras"), _current()
+    if not keras or roles.x is None:
         return Feed(roles.loader(ds, batch_size, options), roles)
-    has_processes, on_jax = distribution.num_processes > 1, sys.modules["keras"].config.backend() == "jax"
+    has_processes = distribution is not None and distribution.num_processes > 1
+    on_jax = distribution is not None and keras.config.backend() == "jax"
     defaults: dict[str, Any] = {"tail": "pad"} if on_jax else {}
     if has_processes and not options.keys() & {"rank", "world_size"}:
         defaults |= {"rank": distribution.data_shard_id, "world_size": distribution.num_data_shards}
-    feed = Feed(roles.loader(ds, batch_size, {**defaults, **options}), roles, keep_rows=on_jax)
+    loader = roles.loader(ds, batch_size, {**defaults, **options})
+    # Only on TensorFlow does Keras compute a loss for an empty batch.
+    needs_rows = keras.config.backend() != "tensorflow" and has_step_without_samples(loader)
+    feed = Feed(loader, roles, keep_rows=on_jax or needs_rows)
     for name, entry in feed.signature.items():
         if on_jax and has_processes and None in (shape := (feed.rows, *entry.dims)):
             cause = f"JAX needs one shape in all processes, and nothing fixes every side of {shape}."

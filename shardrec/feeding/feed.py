@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shardrec.errors import UsageError
-from shardrec.feeding.keras_call import running_call
+from shardrec.feeding.keras_call import KerasCall, running_call
 from shardrec.feeding.metrics import MetricCheck
 from shardrec.feeding.passes import Passes
 from shardrec.feeding.roles import Roles, nested
@@ -54,11 +54,7 @@ class Feed:
     def begin(self, endless_from: int | None = None) -> int:
         """The first step of a new pass, which is over one epoch unless it is given a step to go on from for ever."""
         call = running_call()
-        y, is_weighted = self._roles.y, bool(self.weightings)
-        self._checks = []
-        if call and y and self._roles.sample_weight is not False and (is_weighted or self.has_mask_target):
-            config = call.compile_config()
-            self._checks = [MetricCheck(config, y, weighting, is_weighted) for weighting in self._possible_weightings]
+        self._checks = self._checks_for(call) if call else []
         return self.passes.begin(call) if endless_from is None else self.passes.begin_endless(call, endless_from)
 
     def make(self, epoch: int, step: Step, threads: int = 1) -> dict[str, Any]:
@@ -97,6 +93,22 @@ class Feed:
         weights = {weighting.target: entries[weighting.name] for weighting in self.weightings}
         return (inputs, targets, nested(y, weights.__getitem__)) if weights else (inputs, targets)
 
+    def _checks_for(self, call: KerasCall) -> list[MetricCheck]:
+        """Refuse what this call of Keras's is sure to get wrong, and return the checks that depend on the batches."""
+        if self._cuts_filler and call.updates_batch_norm and has_step_without_samples(self.loader):
+            cause = "a rank's last batch is empty, which would turn batch normalisation's averages to NaN."
+            raise UsageError(cause, hint="Train with shuffle=True or tail='drop'.")
+        y, is_weighted = self._roles.y, bool(self.weightings)
+        if y is None or self._roles.sample_weight is False or not (is_weighted or self.has_mask_target):
+            return []
+        config = call.compile_config()
+        checks = [MetricCheck(config, y, weighting, is_weighted) for weighting in self._possible_weightings]
+        # Shuffled batches are for training, where a few copies do a metric no harm.
+        if self.engine.plan.has_filler and not (self._cuts_filler or self.loader.shuffle):
+            for check in checks:
+                check.refuse_filler()
+        return checks
+
     def _some_rows_lack_targets(self) -> bool:
         schema, view = self.loader.dataset.schema, self.engine.maker.view
         optional = [name for name in self._roles.targets if name in schema and schema[name].optional]
@@ -130,7 +142,7 @@ class Feed:
                 # A loss is NaN for the label -1, even where its weight is 0.
                 entries[weighting.target] = np.maximum(batch[weighting.target], 0)
         for check in self._checks:
-            check.check(batch, self.loader.shuffle)
+            check.check(batch)
         return entries
 
     def _copied(self, batch: dict[str, Any], epoch: int) -> dict[str, Any]:
@@ -141,6 +153,14 @@ class Feed:
             return batch
         rows = np.where(valid, np.arange(len(valid)), np.resize(np.flatnonzero(donor["valid"]), len(valid)))
         return _rows(donor, rows) | {"valid": valid}
+
+
+def has_step_without_samples(loader: Loader) -> bool:
+    """Whether some rank has a batch that is all filler."""
+    plan = engine_of(loader).plan
+    if loader.tail != "pad" or not plan.has_filler:
+        return plan.has_filler
+    return not plan.step(0, len(plan) - 1, plan.world_size - 1).valid.any()
 
 
 def _rows(batch: Mapping[str, Any], rows: np.ndarray) -> dict[str, Any]:

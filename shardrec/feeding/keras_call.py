@@ -35,6 +35,10 @@ class KerasCall:
         strategy = getattr(self.model, "distribute_strategy", None)
         return strategy is not None and strategy.num_replicas_in_sync > 1
 
+    @property
+    def updates_batch_norm(self) -> bool:
+        return self.method == "fit" and any(weight.name == "moving_mean" for weight in self.model.non_trainable_weights)
+
     def compile_config(self) -> dict[str, Any]:
         """The arguments of the model's `compile`, serialised. It is empty for a call that computes no metrics."""
         if self.method == "predict":

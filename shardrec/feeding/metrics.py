@@ -25,11 +25,14 @@ class MetricCheck:
         if not has_weights:
             self._hint += "\nMake the dataset with sample_weight=True, or with False if your own code sees to this."
 
-    def check(self, batch: Mapping[str, Any], is_shuffled: bool) -> None:
-        """Copies among shuffled batches are let through, since they shift a training metric only slightly."""
-        valid = batch["valid"]
-        if self._names and not (is_shuffled or valid.all()):
+    def refuse_filler(self) -> None:
+        """For batches that will hold copies of samples."""
+        if self._names:
             raise UsageError(f"Keras would count filler in {self._names[0]!r}.", hint=self._hint)
+
+    def check(self, batch: Mapping[str, Any]) -> None:
+        """Refuse an accuracy if a real sample of the batch has pixels that must not count."""
+        valid = batch["valid"]
         accuracies = [name for name in self._names if name in _ACCURACIES]
         if accuracies and self._weighting.is_mask and not self._weighting.weights(batch)[valid].all():
             cause = f"Keras would count padding and ignored pixels as mistakes in {accuracies[0]!r}."

@@ -37,6 +37,8 @@ _PATIENCE_AT_EXIT = 10.0
 class Guard:
     """The protection of one process. `guard()` gives it."""
 
+    _exiting: threading.Event
+
     def __init__(self) -> None:
         self._forget_calls()
         for base in _ITERATOR_BASES:
@@ -110,7 +112,8 @@ def guard() -> Guard:
 
 
 def _descendants(kind: type) -> list[type]:
-    return [descendant for child in kind.__subclasses__() for descendant in (child, *_descendants(child))]
+    children: list[type] = kind.__subclasses__()
+    return [descendant for child in children for descendant in (child, *_descendants(child))]
 
 
 def _keep_for_ever(thing: object) -> None:

@@ -1,5 +1,6 @@
 """Keras in one process. These tests run on the back end of this process, and the last runs them on the other two."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -140,6 +141,18 @@ def test_shuffled_filler_keeps_shapes_static_and_adds_nothing_to_training(scored
 def test_a_rank_with_only_filler_gets_a_real_sample_of_weight_0(scored):
     data = sr.keras.dataset(scored[:1], 1, x="logits", y="label", shuffle=True, rank=1, world_size=2)
     np.testing.assert_equal([as_numpy(batch) for batch in data], [(LOGITS[:1], CLASSES[:1], [0])])
+
+
+def test_a_rank_that_runs_out_of_samples_gives_no_nan(scored):
+    data = sr.keras.dataset(scored, 1, x="logits", y="label", rank=1, world_size=2)
+    loss, accuracy = classifier(weighted_metrics=["accuracy"]).evaluate(data, verbose=0)
+    assert np.isfinite(loss)
+    assert accuracy == (LOGITS.argmax(axis=1) == CLASSES)[1::2].mean()
+    model = keras.Sequential([keras.Input((3,)), keras.layers.BatchNormalization(), keras.layers.Softmax()])
+    model.compile("sgd", "sparse_categorical_crossentropy")
+    with pytest.raises(Exception, match="last batch is empty") if ON_TENSORFLOW else contextlib.nullcontext():
+        model.fit(data, verbose=0)
+    assert np.isfinite(model.get_weights()).all()
 
 
 @pytest.mark.parametrize(
