@@ -101,17 +101,17 @@ def _checksums(job: Job, seconds: float) -> Rounds:
 
     mock.patch("shardrec.dataset.tiny._MOST_KEPT", 0).start()  # Images that are kept in memory cost no checks.
     loader, epochs = shardrec.Loader(shardrec.open(ours.STORE.of(job)), **ours.options(job)), count()
-    loader.load(0, 0)
+    loader[0, 0]
     users = [m for name, m in list(sys.modules.items()) if name.startswith("shardrec") and vars(m).get("crc") is crc]
     while True:
         inside: list[float] = []
         plain, batches = 0.0, 0
         while not batches or plain < seconds / 4:
-            plain += timing.duration(partial(loader.load, next(epochs), 0))
+            plain += timing.duration(partial(loader.__getitem__, (next(epochs), 0)))
             with ExitStack() as stack:
                 for module in users:
                     stack.enter_context(mock.patch.object(module, "crc", clocked))
-                loader.load(next(epochs), 0)
+                loader[next(epochs), 0]
             batches += 1
         if not inside:
             raise RuntimeError("reading no longer calls `crc`, so its checksums cannot be timed this way")

@@ -88,23 +88,6 @@ class Loader:
             raise UsageError("a loader is not a dataset: it is indexed by (epoch, step).", hint=hint)
         return engine_of(self).batch_at(Cursor(*where))
 
-    def load(self, epoch: int, step: int, rank: int | None = None, threads: int = 1) -> Any:
-        """Any one batch, of this rank or another."""
-        planned = self.plan.step(epoch, step, (self.rank or 0) if rank is None else rank)
-        return self.maker.make(epoch, planned, threads)
-
-    @property
-    def plan(self) -> Plan:
-        return engine_of(self).plan
-
-    @property
-    def maker(self) -> BatchMaker:
-        return engine_of(self).maker
-
-    @property
-    def has_filler(self) -> bool:
-        return engine_of(self).has_filler
-
     def steps(self, epochs: int | None = None) -> Sequence[Any]:
         """This rank's batches from the start of epoch 0, as a sequence. Without `epochs` its length is sys.maxsize."""
         engine = engine_of(self)

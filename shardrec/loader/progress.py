@@ -1,6 +1,7 @@
 """How far a loader has come through its epochs."""
 
 from collections.abc import Generator, Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from shardrec.errors import whole
@@ -43,19 +44,19 @@ class Progress:
         origin, before = self._next, self.reached
         cursors = (Cursor(start.epoch, step + 1, start.last_size) for step in range(start.step, self.steps))
         deliveries = zip(batches, cursors)
-        if first := next(deliveries, None):
-            self.reached = after_first = first[1]
+        for batch, after_first in islice(deliveries, 1):
+            self.reached = after_first
             try:
-                yield first[0]
+                yield batch
             except GeneratorExit:
                 if self.reached is after_first:
                     self.reached = before
                 raise
-            del first
         # If `set_epoch` or `move_to` was called meanwhile, it has decided on the next pass.
         if self._next is origin:
             self._next = Cursor(start.epoch if self._epoch_is_set else start.epoch + 1)
-        for batch, self.reached in deliveries:
+        for batch, after in deliveries:
+            self.reached = after
             yield batch
 
     def set_epoch(self, epoch: int) -> None:

@@ -12,10 +12,9 @@ torch = require("torch", "torch", "shardrec.torch")
 def detection_targets(batch: Mapping[str, Any]) -> tuple[list[Any], list[dict[str, Any]]]:
     """The (images, targets) that torchvision's detection models take.
 
-    Images come out as float (C, H, W) without padding, and integers are scaled to [0, 1].
-    Labels count from 1, since 0 is the background.
-    Crowds and boxes without area are left out. Filler stays, without objects, so that every rank takes every step.
-    A sample that is not annotated has no "boxes", so that it cannot be trained on as background.
+    Images come out as float (C, H, W) without padding, and integers are scaled to [0, 1]. Labels count from 1, since
+    0 is the background. Crowds and boxes without area are left out. Filler stays, without objects, so that every rank
+    takes every step. A sample that is not annotated has no "boxes", so that it cannot be trained on as background.
     """
     if isinstance(batch, IncompleteBatch):
         missing = " or ".join(repr(name) for name in ("iscrowd", "image_id") if name not in batch)

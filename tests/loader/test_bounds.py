@@ -74,8 +74,8 @@ def test_filling_stops_when_much_of_an_epoch_is_damaged(tmp_path):
 def test_an_overwritten_dataset_is_never_filled(tmp_path):
     ds = images(tmp_path, 30)
     loader = Loader(ds, 5, on_damage="fill")
-    loader.load(0, 0)
+    loader[0, 0]
     ds.close()
     images(tmp_path, 3, mode="overwrite")
     with pytest.raises(StorageError, match="overwritten since it was opened"):
-        loader.load(0, 1)
+        loader[0, 1]

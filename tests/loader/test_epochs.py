@@ -1,39 +1,24 @@
 import pickle
 import sys
+from dataclasses import fields
 from itertools import islice
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from builders import assert_same, photo, written
+from builders import assert_same
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from plans import PLANS, of_mixed_sizes, order
 
 import shardrec
-from shardrec import Image, Label, Loader, UsageError
+from shardrec import Loader, UsageError
 from shardrec.transforms import RandomCrop, RandomScale
 
 
 @pytest.fixture(scope="module")
 def ds(tmp_path_factory):
-    sizes = [(20 + i * 7 % 30, 20 + i * 11 % 40) for i in range(23)]
-    samples = ({"image": photo(*size, seed=i), "label": i} for i, size in enumerate(sizes))
-    return written(tmp_path_factory.mktemp("ds"), {"image": Image(), "label": Label()}, samples)
-
-
-def order(loader):
-    return [i for batch in loader for i in batch["index"].tolist()]
-
-
-PLANS = st.fixed_dictionaries(
-    {
-        "batch_size": st.integers(1, 6),
-        "world_size": st.integers(1, 4),
-        "shuffle": st.booleans(),
-        "tail": st.sampled_from(["short", "pad", "drop"]),
-        "buckets": st.sampled_from([None, 2, 4]),
-    }
-)
+    return of_mixed_sizes(tmp_path_factory.mktemp("ds"))
 
 
 @given(size=st.integers(1, 23), options=PLANS)
@@ -146,3 +131,17 @@ def test_a_batch_sampler_refuses_to_leave_a_rank_without_samples(ds):
 def test_options_cannot_change_after_building(ds):
     with pytest.raises(UsageError, match="shuffle is fixed"):
         Loader(ds).shuffle = True
+
+
+def test_a_loader_shows_only_its_options_and_documented_names(ds):
+    shown = {name for name in dir(Loader(ds)) if not name.startswith("_")} - {option.name for option in fields(Loader)}
+    assert shown == {
+        "batch_sampler",
+        "damaged",
+        "epoch",
+        "load_state_dict",
+        "sampler",
+        "set_epoch",
+        "state_dict",
+        "steps",
+    }

@@ -5,6 +5,7 @@ import pytest
 from builders import assert_same, photo, regions, written
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from plans import PLANS
 
 from shardrec import Boxes, DamageError, Image, Label, Labels, Loader, MapError, Mask, UsageError
 from shardrec.transforms import RandomCrop, RandomFlip, RandomScale, ResizeShortest
@@ -52,7 +53,7 @@ def test_a_batch_pads_at_the_bottom_and_right(ds, options):
 
 
 def test_lists_are_not_padded(ds):
-    batch = Loader(ds, 4, collate="list").load(0, 1)
+    batch = Loader(ds, 4, collate="list")[0, 1]
     for place in range(4):
         assert_same({name: batch[name][place] for name in ["key", *SCHEMA]}, sample(4 + place))
 
@@ -66,7 +67,7 @@ def test_options_fix_every_shape(ds):
     "options", [{}, {"collate": "list"}, {"map": lambda sample, rng: sample}, {"transform": AUGMENT}]
 )
 def test_filler_is_invalid_ignored_and_empty(ds, options):
-    batch = Loader(ds, 4, tail="pad", **options).load(0, 5)
+    batch = Loader(ds, 4, tail="pad", **options)[0, 5]
     assert (batch["valid"].tolist(), batch["index"].tolist()) == ([True, True, True, False], [20, 21, 22, -1])
     assert (batch["mask"][3] == 255).all()
     assert (batch["labels"][3] == -1).all()
@@ -77,7 +78,7 @@ def test_not_annotated_differs_from_no_objects(tmp_path):
     schema = {"image": Image(), "mask": Mask(ignore=9, optional=True), "boxes": Boxes(optional=True)}
     ds = written(tmp_path, schema, [{"image": photo(8, 8)}, {"image": photo(5, 5), "mask": regions(5, 5), "boxes": []}])
     for options in {}, {"map": lambda sample, rng: sample}:
-        batch = Loader(ds, 2, **options).load(0, 0)
+        batch = Loader(ds, 2, **options)[0, 0]
         assert batch["boxes_present"].tolist() == batch["mask_present"].tolist() == [False, True]
         assert np.array_equal(batch["mask"][0], np.full((8, 8), 9))
 
@@ -89,17 +90,6 @@ def test_tiny_images_batch_across_shards(tmp_path, codec):
     for batch in [*Loader(ds, 64, shuffle=True, tail="pad"), *Loader(ds, 7)]:
         assert np.array_equal(batch["image"], images[batch["index"]] * batch["valid"][:, None, None, None])
     assert np.array_equal([s["image"] for s in ds], images)
-
-
-PLANS = st.fixed_dictionaries(
-    {
-        "batch_size": st.integers(1, 6),
-        "world_size": st.integers(1, 4),
-        "shuffle": st.booleans(),
-        "tail": st.sampled_from(["short", "pad", "drop"]),
-        "buckets": st.sampled_from([None, 2, 4]),
-    }
-)
 
 
 @given(options=PLANS, threads=st.integers(2, 5), seed=st.integers(0, 9))
@@ -118,11 +108,11 @@ def test_map_runs_after_geometry_with_its_own_repeatable_draws(ds):
         return {"image": sample["image"] / np.float32(255), "draw": rng.random(), "height": len(sample["mask"])}
 
     loader = Loader(ds, 4, transform=AUGMENT, map=jitter)
-    batch = loader.load(0, 0)
-    assert np.array_equal(batch["image"], Loader(ds, 4, transform=AUGMENT).load(0, 0)["image"] / np.float32(255))
+    batch = loader[0, 0]
+    assert np.array_equal(batch["image"], Loader(ds, 4, transform=AUGMENT)[0, 0]["image"] / np.float32(255))
     assert (batch["image"].dtype, batch["height"].tolist(), "mask" in batch) == (np.float32, [24] * 4, False)
-    assert_same(loader.load(0, 0), batch)
-    assert len({*batch["draw"], *loader.load(1, 0)["draw"]}) == 8
+    assert_same(loader[0, 0], batch)
+    assert len({*batch["draw"], *loader[1, 0]["draw"]}) == 8
 
 
 def test_an_exception_in_map_names_the_key_and_leaves_no_thread(ds):
@@ -184,7 +174,7 @@ def test_mixed_channels_are_refused(tmp_path):
     ds = written(tmp_path, {"image": Image()}, [{"image": photo(9, 9, channels)} for channels in (3, 1)])
     with pytest.raises(UsageError, match="from 1 to 3 channels"):
         Loader(ds, 2)
-    assert [image.shape[2] for image in Loader(ds, 2, collate="list").load(0, 0)["image"]] == [3, 1]
+    assert [image.shape[2] for image in Loader(ds, 2, collate="list")[0, 0]["image"]] == [3, 1]
 
 
 def test_a_mask_without_ignore_is_refused_exactly_when_it_needs_padding(tmp_path):
@@ -194,12 +184,12 @@ def test_a_mask_without_ignore_is_refused_exactly_when_it_needs_padding(tmp_path
             Loader(ds, 2, **options)
     fine = Loader(ds, 1), Loader(ds[::2], 2), Loader(ds, 2, transform=RandomCrop(5, 5)), Loader(ds, 2, collate="list")
     assert [len(list(loader)) for loader in fine] == [3, 1, 2, 2]
-    assert (Loader(ds, 2, fill={"mask": 77}).load(0, 0)["mask"][0, :, 9:] == 77).all()
+    assert (Loader(ds, 2, fill={"mask": 77})[0, 0]["mask"][0, :, 9:] == 77).all()
 
 
 def test_numpy_integers_serve_as_options(ds):
     loader = Loader(ds, np.int64(2), pad_to=ds.shapes("mask").max(axis=0) * 20, max_objects=np.int32(3))
-    assert loader.load(0, 0)["mask"].shape == (2, 49 * 20, 58 * 20)
+    assert loader[0, 0]["mask"].shape == (2, 49 * 20, 58 * 20)
 
 
 @pytest.mark.parametrize(
@@ -208,16 +198,16 @@ def test_numpy_integers_serve_as_options(ds):
 )
 def test_masks_that_map_renames_or_narrows_need_a_fill(ds, function, fill):
     with pytest.raises(UsageError, match="fill="):
-        Loader(ds, 2, map=function).load(0, 0)
+        Loader(ds, 2, map=function)[0, 0]
     ((name, value),) = fill.items()
-    assert (Loader(ds, 2, map=function, fill=fill).load(0, 0)[name][0, 20:] == value).all()
+    assert (Loader(ds, 2, map=function, fill=fill)[0, 0][name][0, 20:] == value).all()
 
 
 def test_map_cannot_relabel_filler(ds):
     def to_two_classes(sample, rng):
         return sample | {"mask": np.uint8([0, 1, 1, 1, 1])[sample["mask"]], "label": sample["label"] % 2}
 
-    batch = Loader(ds[:1], 2, tail="pad", map=to_two_classes, rank=1, world_size=2).load(0, 0)
+    batch = Loader(ds[:1], 2, tail="pad", map=to_two_classes, rank=1, world_size=2)[0, 0]
     assert (np.unique(batch["mask"]).tolist(), batch["label"].tolist()) == ([255], [-1, -1])
 
 
@@ -225,11 +215,11 @@ def test_lists_from_map_get_their_fields_type_and_must_stay_in_step(ds):
     def as_lists(sample, rng):
         return {"boxes": sample["boxes"].tolist(), "labels": sample["labels"].astype(float).tolist()}
 
-    got, expected = Loader(ds, 4, map=as_lists).load(0, 0), Loader(ds, 4).load(0, 0)
+    got, expected = Loader(ds, 4, map=as_lists)[0, 0], Loader(ds, 4)[0, 0]
     for name in "boxes", "labels":
         np.testing.assert_array_equal(got[name], expected[name], strict=True)
     with pytest.raises(UsageError, match=r"sample 's2', field 'labels'.*shape \(2,\) for it, and \(1, 4\)"):
-        Loader(ds, 4, map=lambda sample, rng: sample | {"boxes": sample["boxes"][:1]}).load(0, 0)
+        Loader(ds, 4, map=lambda sample, rng: sample | {"boxes": sample["boxes"][:1]})[0, 0]
 
 
 def test_rounding_in_one_scale_does_not_reach_the_next(tmp_path):
@@ -240,7 +230,7 @@ def test_rounding_in_one_scale_does_not_reach_the_next(tmp_path):
 
 
 def test_an_image_is_padded_with_a_colour(ds):
-    image = Loader(ds, 2, fill={"image": np.array([124, 116, 104])}).load(0, 0)["image"]
+    image = Loader(ds, 2, fill={"image": np.array([124, 116, 104])})[0, 0]["image"]
     assert image[0, -1, -1].tolist() == [124, 116, 104]
 
 
@@ -262,4 +252,4 @@ def test_tiny_images_are_transformed_together_as_they_are_singly(tmp_path, optio
 def test_keys_of_a_large_batch_may_hold_anything(tmp_path):
     for name, keys in {"plain": [f"é{i}" for i in range(70)], "zero": [f"a\0{i}" for i in range(70)]}.items():
         ds = written(tmp_path / name, {"n": int}, [{"key": key, "n": 0} for key in keys])
-        assert Loader(ds, 70).load(0, 0)["key"] == keys
+        assert Loader(ds, 70)[0, 0]["key"] == keys

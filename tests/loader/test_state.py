@@ -4,12 +4,12 @@ from itertools import chain, islice, product
 
 import numpy as np
 import pytest
-from builders import assert_same, photo, written
+from builders import assert_same
 from golden.make_loader_states import CASES, GOLDEN, keys, loaders
 from hypothesis import assume, given
-from hypothesis import strategies as st
+from plans import PLANS, of_mixed_sizes, order
 
-from shardrec import Image, Label, Loader, UsageError
+from shardrec import Loader, UsageError
 from shardrec.transforms import RandomCrop, RandomFlip, RandomScale
 
 AUGMENT = [RandomScale(0.7, 1.5), RandomCrop(24, 24), RandomFlip()]
@@ -17,24 +17,7 @@ AUGMENT = [RandomScale(0.7, 1.5), RandomCrop(24, 24), RandomFlip()]
 
 @pytest.fixture(scope="module")
 def ds(tmp_path_factory):
-    sizes = [(20 + i * 7 % 30, 20 + i * 11 % 40) for i in range(23)]
-    samples = ({"image": photo(*size, seed=i), "label": i} for i, size in enumerate(sizes))
-    return written(tmp_path_factory.mktemp("ds"), {"image": Image(), "label": Label()}, samples)
-
-
-def order(loader):
-    return [i for batch in loader for i in batch["index"].tolist()]
-
-
-PLANS = st.fixed_dictionaries(
-    {
-        "batch_size": st.integers(1, 6),
-        "world_size": st.integers(1, 4),
-        "shuffle": st.booleans(),
-        "tail": st.sampled_from(["short", "pad", "drop"]),
-        "buckets": st.sampled_from([None, 2, 4]),
-    }
-)
+    return of_mixed_sizes(tmp_path_factory.mktemp("ds"))
 
 
 @given(options=PLANS)

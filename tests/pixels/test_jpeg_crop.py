@@ -43,9 +43,9 @@ def test_a_progressive_jpeg_is_decoded_whole(tmp_path):
 def test_cutting_changes_nothing_at_any_reduced_scale(tmp_path, monkeypatch, side):
     ds = written(tmp_path, {"image": Image()}, [{"image": as_file(picture(803, 901, 3), "JPEG")}])
     loader = Loader(ds[[0] * 16], 16, transform=RandomResizedCrop(side, side, scale=(0.02, 0.3)))
-    from_parts = loader.load(0, 0)["image"]
+    from_parts = loader[0, 0]["image"]
     monkeypatch.setattr(jpeg, "cut", lambda *arguments: None)
-    assert np.abs(from_parts.astype(int) - loader.load(0, 0)["image"]).max() <= 1
+    assert np.abs(from_parts.astype(int) - loader[0, 0]["image"]).max() <= 1
 
 
 def test_regions_of_real_jpegs_equal_the_whole(tmp_path, samples):

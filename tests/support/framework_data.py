@@ -6,6 +6,7 @@ import threading
 from pathlib import Path
 
 import numpy as np
+from builders import written
 
 import shardrec as sr
 
@@ -57,23 +58,16 @@ def every_type(i):
     }
 
 
-def write(path, schema, samples):
-    with sr.Writer(path, schema) as writer:
-        for sample in samples:
-            writer.write(sample)
-    return sr.open(path)
-
-
 def numbered(path, count):
     """Sample i has the key "n<i>", the number i, and an 8x8 image of that value."""
     samples = ({"key": f"n{i}", "image": np.full((8, 8, 3), i, np.uint8), "number": i} for i in range(count))
-    return write(path, {"image": sr.Image(3), "number": int}, samples)
+    return written(path, {"image": sr.Image(3), "number": int}, samples)
 
 
 def damaged(path):
     """One bit is wrong in the sample "n5", of eight."""
     samples = ({"key": f"n{i}", "text": f"the text of sample {i}", "number": i} for i in range(8))
-    write(path, {"text": str, "number": int}, samples)
+    written(path, {"text": str, "number": int}, samples)
     (shard,) = Path(path).glob("*.srec")
     shard.write_bytes(shard.read_bytes().replace(b"of sample 5", b"of sample 4"))
     return sr.open(path)

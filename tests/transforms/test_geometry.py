@@ -153,12 +153,12 @@ def test_flips_and_crops_round_one_resize_agree_with_the_steps(ds, which, data):
         data.draw(st.builds(CenterCrop, SIDE, SIDE)),
         *data.draw(st.lists(FLIPS, max_size=2)),
     ]
-    assert_agrees(Loader(ds, transform=transforms).load(0, which), by_hand(SCENES[which], transforms))
+    assert_agrees(Loader(ds, transform=transforms)[0, which], by_hand(SCENES[which], transforms))
 
 
 @pytest.mark.parametrize("epoch", range(12))
 def test_random_scale_crop_and_flip_agree_with_the_steps(ds, epoch):
-    batch = Loader(ds, transform=[RandomScale(0.3, 2), RandomCrop(70, 100), RandomFlip()]).load(epoch, 0)
+    batch = Loader(ds, transform=[RandomScale(0.3, 2), RandomCrop(70, 100), RandomFlip()])[epoch, 0]
     scale_x, scale_y, x, y = batch["source_mapping"][0]
     expected = resized(by_hand(SCENES[0], []), round(150 / scale_y), round(290 / abs(scale_x)))
     expected = cropped(expected, round(y / scale_y), round(x / abs(scale_x)) - 100 * (scale_x < 0), 70, 100)
@@ -167,7 +167,7 @@ def test_random_scale_crop_and_flip_agree_with_the_steps(ds, epoch):
 
 @pytest.mark.parametrize("epoch", range(12))
 def test_random_resized_crop_agrees_with_the_steps(ds, epoch):
-    batch = Loader(ds, transform=RandomResizedCrop(48, 40, scale=(0.2, 0.5))).load(epoch, 0)
+    batch = Loader(ds, transform=RandomResizedCrop(48, 40, scale=(0.2, 0.5)))[epoch, 0]
     width, height, left, top = np.rint(batch["source_mapping"][0] * (40, 48, 1, 1)).astype(int)
     assert 0.19 < height * width / (150 * 290) < 0.51
     assert 0.74 < width / height < 1.35
@@ -175,24 +175,24 @@ def test_random_resized_crop_agrees_with_the_steps(ds, epoch):
 
 
 def test_random_resized_crop_falls_back_to_the_centre(ds):
-    mapping = Loader(ds, transform=RandomResizedCrop(9, 12, scale=(0.9, 1))).load(0, 2)["source_mapping"]
+    mapping = Loader(ds, transform=RandomResizedCrop(9, 12, scale=(0.9, 1)))[0, 2]["source_mapping"]
     assert mapping.tolist() == [[1, 1, 9, 0]]
 
 
 def test_random_crops_reach_every_position_and_flips_are_even(ds):
     loader = Loader(ds[[2] * 600].select("mask"), 600, transform=[RandomCrop(7, 27), RandomFlip()])
-    scale, _, x, y = loader.load(0, 0)["source_mapping"].T
+    scale, _, x, y = loader[0, 0]["source_mapping"].T
     assert set(zip(y, x - 27 * (scale < 0))) == {(top, left) for top in range(3) for left in range(4)}
     assert 250 < (scale < 0).sum() < 350
 
 
 def test_resize_shortest_keeps_the_ratio_within_max_size(ds):
-    batch = Loader(ds, 3, transform=ResizeShortest(60, max_size=150)).load(0, 0)
+    batch = Loader(ds, 3, transform=ResizeShortest(60, max_size=150))[0, 0]
     assert batch["mask_shape"].tolist() == [[60, 116], [95, 60], [45, 150]]
 
 
 def test_a_small_image_is_padded_and_its_shape_says_so(ds):
-    batch = Loader(ds, transform=RandomCrop(20, 40)).load(0, 2)
+    batch = Loader(ds, transform=RandomCrop(20, 40))[0, 2]
     assert (batch["image"].shape, batch["image_shape"].tolist()) == ((1, 20, 40, 3), [[9, 30, 3]])
     assert (batch["mask"] == 255).sum() == 20 * 40 - 9 * 30
 
@@ -202,7 +202,7 @@ def test_every_depth_resizes_like_pillows_float_planes(tmp_path, dtype, channels
     pixels = photo(130, 170, channels, dtype=dtype)
     ds = written(tmp_path, {"image": Image(dtype=dtype)}, [{"image": pixels}])
     planes = [PIL.fromarray(np.float32(pixels[..., c])).resize((300, 37), PIL.BILINEAR) for c in range(channels)]
-    got = Loader(ds, transform=Resize(37, 300)).load(0, 0)["image"][0]
+    got = Loader(ds, transform=Resize(37, 300))[0, 0]["image"][0]
     np.testing.assert_allclose(got, np.dstack(planes), atol=1e-5 if dtype == np.float32 else 0.52)
 
 
@@ -214,14 +214,14 @@ def test_a_jpeg_decoded_at_reduced_scale_stays_close_and_aligned(tmp_path, facto
     upright = np.rot90(by_pillow(file), {1: 0, 3: 2, 6: 3}[orientation])
     height, width = (int(side / factor) for side in upright.shape[:2])
     ds = written(tmp_path, {"image": Image()}, [{"image": file}])
-    got = Loader(ds, transform=[Resize(height, width), RandomFlip(1)]).load(0, 0)["image"][0]
+    got = Loader(ds, transform=[Resize(height, width), RandomFlip(1)])[0, 0]["image"][0]
     error = np.abs(got[:, ::-1].astype(int) - PIL.fromarray(upright).resize((width, height), PIL.BILINEAR))
     assert error.max() <= 1 if factor < 2 else error.mean() < 0.35 * factor
 
 
 def test_ground_truth_can_stay_at_full_size_and_predictions_map_back(ds):
     transforms = [Resize(300, 580), RandomFlip(1), CenterCrop(200, 580)]
-    small, full = (Loader(ds, transform=transforms, full_size=names).load(0, 0) for names in ([], ["mask", "boxes"]))
+    small, full = (Loader(ds, transform=transforms, full_size=names)[0, 0] for names in ([], ["mask", "boxes"]))
     for name in "mask", "boxes", "labels", "masks":
         assert np.array_equal(full[name][0], SCENES[0][name])
     assert np.array_equal(full["image"], small["image"])
@@ -237,7 +237,7 @@ def test_a_second_image_of_another_size_is_refused_unless_left_alone(tmp_path):
     ds = written(tmp_path, {"image": Image(), "small": Image()}, [{"image": photo(40, 40), "small": photo(9, 9)}])
     with pytest.raises(UsageError, match=r"field 'small'(?s:.*)full_size"):
         Loader(ds, transform=RandomCrop(20, 20))
-    assert Loader(ds, transform=RandomCrop(20, 20), full_size=["small"]).load(0, 0)["small"].shape == (1, 9, 9, 3)
+    assert Loader(ds, transform=RandomCrop(20, 20), full_size=["small"])[0, 0]["small"].shape == (1, 9, 9, 3)
 
 
 def test_areas_and_attributes_follow_their_objects(tmp_path):
@@ -247,7 +247,7 @@ def test_areas_and_attributes_follow_their_objects(tmp_path):
     ds = written(tmp_path, schema, [sample])
     assert (ds[0]["area"].tolist(), ds[0]["notes"]) == (sample["area"], sample["notes"])
     # The crop leaves none of the first box and half of the second, and the resize makes areas six times as large.
-    batch = Loader(ds, 2, tail="pad", transform=[CenterCrop(60, 30), Resize(120, 90)]).load(0, 0)
+    batch = Loader(ds, 2, tail="pad", transform=[CenterCrop(60, 30), Resize(120, 90)])[0, 0]
     assert (batch["area"][0].tolist(), batch["notes"]) == ([300, 360], [[{"n": 1}, None], []])
     with pytest.raises(InputError, match="it has 1 rows, and 'boxes' has 3"):
         written(tmp_path / "short", schema, [sample | {"notes": [1]}])
@@ -257,7 +257,7 @@ def test_areas_and_attributes_follow_their_objects(tmp_path):
 def test_predictions_map_back_in_any_layout_and_at_any_stride(tmp_path, flip):
     truth = np.random.default_rng(0).integers(0, 9, (6, 10), np.uint8).repeat(4, axis=0).repeat(4, axis=1)
     ds = written(tmp_path, {"mask": Mask(ignore=255)}, [{"mask": truth}])
-    batch = Loader(ds, transform=[Resize(48, 80), RandomFlip(flip)], pad_multiple=32).load(0, 0)
+    batch = Loader(ds, transform=[Resize(48, 80), RandomFlip(flip)], pad_multiple=32)[0, 0]
     seen, where = batch["mask"][0], (batch["source_mapping"][0], batch["source_size"][0])
     assert np.array_equal(mask_to_source(np.stack([seen] * 3), *where), [truth] * 3)
     assert np.array_equal(mask_to_source(np.dstack([seen] * 3), *where), np.dstack([truth] * 3))
@@ -300,13 +300,13 @@ class BothWays(Transform):
 def test_a_transform_can_join_samples_or_repeat_them(tmp_path, options):
     scenes = [by_hand(scene(20, 30, seed), []) for seed in range(3)]
     ds = written(tmp_path, SCHEMA, scenes)
-    joined = Loader(ds, 3, transform=BesideTheNext(), **options).load(0, 0)
+    joined = Loader(ds, 3, transform=BesideTheNext(), **options)[0, 0]
     for place, (left, right) in enumerate(zip(scenes, [*scenes[1:], scenes[0]])):
         for name in "image", "mask":
             assert np.array_equal(joined[name][place], np.hstack([left[name], right[name]]))
         boxes = np.vstack([left["boxes"], np.add(right["boxes"], (30, 0, 30, 0))])
         np.testing.assert_allclose(joined["boxes"][place][: len(boxes)], boxes, atol=1e-4)
         assert np.array_equal(joined["masks"][place][len(left["boxes"]) : len(boxes), :, 30:], right["masks"])
-    repeated = Loader(ds, 2, transform=BothWays(), **options).load(0, 0)
+    repeated = Loader(ds, 2, transform=BothWays(), **options)[0, 0]
     assert repeated["key"] == ["0", "0", "1", "1"]
     assert np.array_equal(repeated["image"][2:], [scenes[1]["image"], scenes[1]["image"][:, ::-1]])
