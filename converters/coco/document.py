@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgpack
@@ -108,7 +109,7 @@ def read_document(file: File) -> Document:
 
 def _parse(document: Document) -> Any:
     try:
-        return json.loads(document.file.read(), object_hook=_AnnotationPacker(document))
+        return json.loads(document.file.read(), object_hook=partial(_packed, document, msgpack.Packer()))
     except InputError:
         raise
     except json.JSONDecodeError as error:
@@ -139,44 +140,39 @@ def _by_id(top: dict[str, Any], key: str, name: str) -> dict[Id, dict[str, Any]]
     return found
 
 
-class _AnnotationPacker:
-    """A JSON hook that packs each annotation as soon as it is parsed, and notes what the schema and the report need."""
+def _packed(document: Document, packer: msgpack.Packer, entry: dict[str, Any]) -> Any:
+    """A JSON hook that packs each annotation as soon as it is parsed, and notes what the schema and report need."""
+    if "category_id" in entry:
+        with suppress(InputError):  # The conversion reports a bad id with its sample.
+            document.used_categories.add(identifier(entry["category_id"]))
+    is_image = "file_name" in entry and entry.keys().isdisjoint(("bbox", "segmentation"))
+    if "segments_info" not in entry and (is_image or "image_id" not in entry):
+        return entry
+    image_id = entry.pop("image_id", None)
+    if outline := entry.get("segmentation"):
+        entry["segmentation"] = outline = _rings(outline, document.oddities) if isinstance(outline, list) else outline
+        document.outlined += bool(outline)
+    if "attributes" in entry and rotation_of(entry):
+        document.oddities[ROTATED] += 1
+    if (points := entry.get("keypoints")) and isinstance(points, list):
+        count = len(points) if isinstance(points[0], list) else len(points) // 3
+        document.point_counts[identifier(entry.get("category_id"))] = count
+    if not document.keys.issuperset(entry):
+        document.keys.update(key for key, value in entry.items() if value not in (None, []))
+    if type(entry.get("id")) is not int:
+        with suppress(KeyError, InputError):
+            entry["id"] = identifier(entry["id"])
+        document.numbered &= type(entry.get("id")) is int
+    return _PackedAnnotation(image_id, packer.pack(entry))
 
-    def __init__(self, document: Document) -> None:
-        self.document, self._pack = document, msgpack.Packer().pack
 
-    def __call__(self, entry: dict[str, Any]) -> Any:
-        document = self.document
-        if "category_id" in entry:
-            with suppress(InputError):  # The conversion reports a bad id with its sample.
-                document.used_categories.add(identifier(entry["category_id"]))
-        is_image = "file_name" in entry and entry.keys().isdisjoint(("bbox", "segmentation"))
-        if "segments_info" not in entry and (is_image or "image_id" not in entry):
-            return entry
-        image_id = entry.pop("image_id", None)
-        if outline := entry.get("segmentation"):
-            entry["segmentation"] = outline = self._rings(outline) if isinstance(outline, list) else outline
-            document.outlined += bool(outline)
-        if "attributes" in entry and rotation_of(entry):
-            document.oddities[ROTATED] += 1
-        if (points := entry.get("keypoints")) and isinstance(points, list):
-            count = len(points) if isinstance(points[0], list) else len(points) // 3
-            document.point_counts[identifier(entry.get("category_id"))] = count
-        if not document.keys.issuperset(entry):
-            document.keys.update(key for key, value in entry.items() if value not in (None, []))
-        if type(entry.get("id")) is not int:
-            with suppress(KeyError, InputError):
-                entry["id"] = identifier(entry["id"])
-            document.numbered &= type(entry.get("id")) is int
-        return _PackedAnnotation(image_id, self._pack(entry))
-
-    def _rings(self, polygon: list[Any]) -> list[Any]:
-        """A polygon's rings, without those that have fewer than three points."""
-        rings = polygon if isinstance(polygon[0], list) else [polygon]
-        kept = [ring for ring in rings if not isinstance(ring, list) or _count_points(ring) >= 3]
-        if len(kept) < len(rings):
-            self.document.oddities["polygon rings of under three points, dropped"] += len(rings) - len(kept)
-        return kept
+def _rings(polygon: list[Any], oddities: Counter[str]) -> list[Any]:
+    """A polygon's rings, without those that have fewer than three points."""
+    rings = polygon if isinstance(polygon[0], list) else [polygon]
+    kept = [ring for ring in rings if not isinstance(ring, list) or _count_points(ring) >= 3]
+    if len(kept) < len(rings):
+        oddities["polygon rings of under three points, dropped"] += len(rings) - len(kept)
+    return kept
 
 
 def _count_points(ring: list[Any]) -> int:

@@ -2,10 +2,10 @@
 
 import io
 import re
-import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ import numpy as np
 from shardrec import Image, InputError
 from shardrec.conversion import IMAGE_SUFFIXES, File, LayoutError, Picture, Source, Split, measure, sniff
 
-from .naming import is_bare
+from .naming import is_bare, path_parts
 from .reporting import some
+from .splits import splits_of
 
 IMAGENET_CLASS = re.compile(r"n\d{8}\.tar")
 _ENOUGH, _MOST_TRIED, _MOST_BYTES = 8, 256, 32 << 20
@@ -82,26 +83,43 @@ class ImageIndex:
     def __init__(self, source: Source) -> None:
         self._source = source
         self.files = list(filter(is_image, source.files))
-        self._by_name: dict[str, list[File]] = defaultdict(list)  # Each file is here with and without its suffix.
-        for file in self.files:
-            base = unicodedata.normalize("NFC", file.base)
-            self._by_name[base].append(file)
-            self._by_name[base[: -len(file.suffix)]].append(file)
+        self._folder_splits = splits_of({file.folder for file in self.files})
+        self._splits = set(self._folder_splits.values())
+        self._indexes: dict[str | None, dict[str, File | None]] = {}
 
-    def named_like(self, path: str) -> list[File]:
-        """The images, in any folder, that have the last name in this path."""
-        base = path.replace("\\", "/").rpartition("/")[2]
-        return self._by_name.get(unicodedata.normalize("NFC", base), [])
+    def has_namesake(self, path: str) -> bool:
+        """Whether an image in any folder has the last name in this path."""
+        return "".join(path_parts(path)[-1:]) in self._by_name(None)
 
-    def find(self, path: str, near: str) -> File | None:
-        """`near` is the folder of the file that holds the path."""
-        namesakes = self.named_like(path)
-        if len(namesakes) == 1 and is_bare(path):
-            return namesakes[0]
+    def find(self, path: str, near: str, split: str | None = None) -> File | None:
+        """`near` is the folder of the file that holds the path.
+
+        A bare name is sought in the folders of `split` if there are any, so train.csv's 1.jpg is never test/1.jpg.
+        """
+        if is_bare(path):
+            by_name = self._by_name(split if split in self._splits else None)
+            if file := by_name.get(path):
+                return file
+            if path not in by_name and self.has_namesake(path):
+                raise InputError(f"the image {path} is missing from the folders of {split}.")
         if file := self._source.find(path, near):
             return file
-        suffixes = sorted({file.base.removeprefix(file.stem) for file in namesakes})
-        found = [file for suffix in suffixes if (file := self._source.find(path + suffix, near))]
+        found = [file for suffix in self._suffixes if (file := self._source.find(path + suffix, near))]
         if len(found) > 1:
             raise LayoutError(f"'{path}' could be any of {some(found)}.", hint="Write its suffix.")
         return found[0] if found else None
+
+    def _by_name(self, split: str | None) -> dict[str, File | None]:
+        """The images of one split, or all, with and without their suffixes. A name that several share gives None."""
+        if split not in self._indexes:
+            index = self._indexes[split] = {}
+            for file in self.files:
+                folder, _, base = file.name.rpartition("/")
+                if split is None or self._folder_splits[folder] == split:
+                    for name in base, base.rpartition(".")[0]:
+                        index[name] = None if name in index else file
+        return self._indexes[split]
+
+    @cached_property
+    def _suffixes(self) -> list[str]:
+        return sorted({file.name[-len(file.suffix) :] for file in self.files})

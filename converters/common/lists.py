@@ -30,7 +30,6 @@ _MOST_COLUMNS = 8
 class ListEntry(Generic[Found]):
     """One line of a list, and what its name was found to mean."""
 
-    line: int
     name: str
     found: Found | None = None
     error: InputError | None = None  # Why nothing was found.
@@ -96,7 +95,7 @@ def _entry(file: File, line: int, names: list[str], lookup: Callable[[str], Foun
     for name in names:
         try:
             if found := lookup(name):
-                return ListEntry(line, name, found)
+                return ListEntry(name, found)
         except InputError as error:
-            return ListEntry(line, name, error=error.at(file=file, line=line).with_traceback(None))
-    return ListEntry(line, names[-1], error=InputError(f"the image {names[-1]} is missing.", file=file, line=line))
+            return ListEntry(name, error=error.at(file=file, line=line).with_traceback(None))
+    return ListEntry(names[-1], error=InputError(f"the image {names[-1]} is missing.", file=file, line=line))

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from shardrec import Field
-from shardrec.conversion import RESERVED, File
+from shardrec.conversion import RESERVED, File, Item
 
-_SUFFIX = re.compile(r"\.(?<=[^/]\.)\w+$")
+_STEM = re.compile(r"(.*[^/])\.\w+", re.DOTALL)
 
 
 def path_parts(path: str) -> list[str]:
@@ -47,7 +47,7 @@ def keys_of_paths(paths: Iterable[str]) -> list[str]:
 
 def _without_suffixes(names: list[str]) -> list[str]:
     """The names without their suffixes, except those that differ in nothing else."""
-    stems = [_SUFFIX.sub("", name) for name in names]
+    stems = [match[1] if (match := _STEM.fullmatch(name)) else name for name in names]
     if len(set(stems)) == len(stems):
         return stems
     counts = Counter(stem for stem, _ in set(zip(stems, names)))
@@ -70,3 +70,10 @@ def fields_in_use(fields: Mapping[str, Field], counts: Mapping[str, int], sample
     """A split's schema, given how many of its samples have each field. A field that some of them lack is optional."""
     used = {name: field for name, field in fields.items() if counts[name] or not samples}
     return {name: replace(field, optional=True) if counts[name] < samples else field for name, field in used.items()}
+
+
+def name_items(items: Sequence[Item]) -> None:
+    """Give each of a split's items that has an image the key of that image."""
+    pictured = [item for item in items if item.values.get("image")]
+    for item, key in zip(pictured, keys_of([item.values["image"] for item in pictured])):
+        item.key = key

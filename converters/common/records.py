@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
-from shardrec import InputError, Mask, UsageError
+from shardrec import Field, InputError, Mask, UsageError
 from shardrec.conversion import Item, Split, option
 
 from .masks import MaskOptions, MaskRules
@@ -57,19 +57,22 @@ class PictureOptions(MaskOptions):
         return images + unclear, {name: given if name == main else plain for name in masks}, main
 
 
-def record_messages(splits: Mapping[str, Split], shards: Iterable[str], split_of: Callable[[str], str]) -> list[str]:
-    """What the report says of masks without an ignored value, and of `train`. `shards` are the files' paths."""
-    fields = {name: field for split in splits.values() for name, field in split.schema.items()}
+def mask_messages(fields: Mapping[str, Field]) -> list[str]:
+    """A line for the report about each mask that has no ignored value."""
     masks = [name for name, field in fields.items() if isinstance(field, Mask) and field.ignore is None]
-    advice = "If one does, such as 255, give --ignore."
-    messages = [f"No value of {name!r} is taken to mean unlabelled. {advice}" for name in masks]
+    return [
+        f"No value of {name!r} is taken to mean unlabelled. If one does, such as 255, give --ignore." for name in masks
+    ]
+
+
+def shards_joined_train(splits: Mapping[str, Split], paths: Iterable[str], split_of: Callable[[str], str]) -> list[str]:
+    """What `joined_train` says of some files of records. Each numbered set of them counts as a folder."""
     sets = defaultdict(set)
-    for path in shards:
-        sets[split_of(path)].add(_SHARD_NUMBER.sub("*", path) + "/")  # A numbered set counts as a folder of samples.
-    messages += joined_train(sets)
-    if "train" in splits and not any(map(split_in, sets["train"])):
-        messages += joined_train({"train": [item.key.rpartition("/")[2] for item in splits["train"].items]})
-    return messages
+    for path in paths:
+        sets[split_of(path)].add(_SHARD_NUMBER.sub("*", path) + "/")
+    if not sets["train"] or any(map(split_in, sets["train"])):
+        return joined_train(sets)
+    return joined_train(sets) + joined_train({"train": [item.key.rpartition("/")[2] for item in splits["train"].items]})
 
 
 def missing_shards(paths: Iterable[str]) -> dict[str, Item]:

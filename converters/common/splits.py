@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from itertools import chain
 
 from shardrec.conversion import File
 
@@ -11,8 +12,7 @@ from .reporting import some
 
 _WORD = r"(?:train(?:ing|val|_extra|_aug)?|val(?:id(?:ation)?)?|minival|test(?:ing)?|dev|eval)\d*"
 _SPLIT = re.compile(rf"(?:^|[\W_])({_WORD})(?=$|[\W_]|set|data|annot|image|img|mask|label)", re.IGNORECASE)
-_TRAIN = re.compile("(?<![a-z])train(?!val)", re.IGNORECASE)
-_HELD_OUT = re.compile("val|test|dev", re.IGNORECASE)
+_HELD_OUT = re.compile("val|test|dev", re.IGNORECASE)  # Each split but `train` has one of these in its name.
 _ONLY_SPLIT = re.compile(_WORD, re.IGNORECASE)
 
 
@@ -68,16 +68,18 @@ def joined_train(splits: Mapping[str, Iterable[File | str]]) -> list[str]:
 
     Each split is given as the files or the paths of its samples.
     """
-    paths = {name: [getattr(each, "name", each).rpartition("/") for each in split] for name, split in splits.items()}
-    folders = {folder for split in paths.values() for folder, _, _ in split}
-    unnamed = {folder for folder, _, _ in paths.get("train", ()) if not _TRAIN.search(folder)}
+    paths = {name: [each if isinstance(each, str) else each.name for each in split] for name, split in splits.items()}
+    by_split = {name: {path.rpartition("/")[0] for path in split} for name, split in paths.items()}
+    named = splits_of(chain(*by_split.values()))
+    unnamed = {folder for folder in by_split.get("train", ()) if not str(named[folder]).startswith("train")}
+    if not unnamed:
+        return []
     messages = []
-    if unnamed and len(top_folders(folders, folders)) > 1:
-        messages.append(
-            f"Taken as `train`, since nothing else names their split: {some(top_folders(unnamed, folders))}."
-        )
-    bases = [base for folder, _, base in paths.get("train", ()) if folder in unnamed]
-    if held_out := [base for base in filter(_HELD_OUT.search, bases) if split_in(base)]:
+    if len(top_folders(named, named)) > 1:
+        examples = some(top_folders(unnamed, named))
+        messages.append(f"Taken as `train`, since nothing else names their split: {examples}.")
+    bases = [base for folder, _, base in (path.rpartition("/") for path in paths["train"]) if folder in unnamed]
+    if held_out := [base for base in bases if _HELD_OUT.search(base) and split_in(base)]:
         count, examples = len(held_out), some(held_out, 3)
         messages.append(f"Taken as `train`, though their own names mention another split ({count:,}): {examples}.")
     return messages

@@ -4,24 +4,25 @@ A row per image has a label, several, or a column of 0 and 1 for each class. A r
 ymax, or x, y, width and height. Splits come from a column or from the files' names. Other columns are kept.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 
 from shardrec import InputError
 from shardrec.conversion import File, Item, LayoutError, Listing, Source, Split, option
 
 from ..common.boxes import FORMATS
 from ..common.images import ImageIndex, image_field, images_of
-from ..common.naming import fields_in_use, keys_of
+from ..common.naming import fields_in_use, name_items
 from ..common.reporting import some
 from ..common.splits import joined_train, overlap, split_in, split_of_list
 from .boxes import BoxColumn, in_pixels, take_boxes
-from .fields import Column, columns_of_images, columns_with_boxes
+from .fields import Column, Group, columns_of_images, columns_with_boxes
 from .header import Header, find_header, plain
 from .labels import take_labels
-from .splits import SPLIT_HEADINGS, Group, group_rows
+from .splits import SPLIT_HEADINGS, group_rows
 from .table import Table
 
 _MOST_TRIED = 32
@@ -54,43 +55,43 @@ def describe(source: Source, options: Options) -> Listing:
     for heading in options.skip_column:
         del table.columns[table.named(heading)]
 
-    groups = group_rows(table, images, options.split_column)
-    if not any(group.image for group in groups):
+    by_split = group_rows(table, images, options.split_column)
+    if not any(table.images):
         error = table.faults[0]
         error.hint = error.hint or "None of the images was found: give their folder as another SOURCE."
         raise error
+    groups = [rows for split in by_split.values() for rows in split.values()]
     boxes = take_boxes(table, options.box_format)
     labels = take_labels(table, options.label_column, options.label_separator, boxed=bool(boxes))
     columns = columns_with_boxes(table, groups, boxes, labels) if boxes else columns_of_images(table, groups, labels)
-    splits = _splits(table, groups, columns, boxes)
 
+    items = _items(table, groups, columns, boxes)
+    splits = {name: Split({}, list(islice(items, len(split)))) for name, split in by_split.items()}
     found = {name: images_of(split) for name, split in splits.items()}
     fields = {"image": image_field(list(chain(*found.values())))} | {name: each.field for name, each in columns.items()}
-    for name, split in splits.items():
-        for item, key in zip((item for item in split.items if item.values["image"]), keys_of(found[name])):
-            item.key = key
+    for split in splits.values():
+        name_items(split.items)
         whole = [item.values for item in split.items if not item.error]
         split.schema = fields_in_use(fields, Counter(chain.from_iterable(whole)), len(whole))
-    return Listing(
-        splits, table.messages + overlap(found.values()) + ([] if table.states_splits else joined_train(found))
-    )
+    doubts = [] if table.states_splits else joined_train(found)
+    return Listing(splits, table.messages + overlap(found.values()) + doubts)
 
 
-def _splits(table: Table, groups: list[Group], columns: dict[str, Column], boxes: BoxColumn | None) -> dict[str, Split]:
+def _items(table: Table, groups: list[Group], columns: dict[str, Column], boxes: BoxColumn | None) -> Iterator[Item]:
     """An item for each group of rows. Its key is the first row's path, which serves if the image is missing."""
-    splits: dict[str, Split] = defaultdict(lambda: Split({}))
-    for number, (split, image, rows) in enumerate(groups):
+    for number, rows in enumerate(groups):
         first = rows[0]
-        values = {name: value for name, column in columns.items() if (value := column.values[number]) is not None}
-        values["image"] = image
+        values = {"image": table.images[first]}
+        for name, column in columns.items():
+            if (value := column.values[number]) is not None:
+                values[name] = value
         item = Item(table.paths[first] or f"row {first + 1}", values, file=table.files[first], line=table.lines[first])
         if table.faults:
             item.error = next(filter(None, map(table.faults.get, rows)), None)
         if boxes and "boxes" in values:
             item.declared = boxes.sizes[first]
-            item.annotate = partial(in_pixels, values["boxes"]) if boxes.are_fractions else None
-        splits[split].items.append(item)
-    return dict(splits)
+            item.annotate = partial(in_pixels, columns["boxes"].values[number]) if boxes.are_fractions else None
+        yield item
 
 
 def _candidates(source: Source) -> list[File]:
@@ -99,7 +100,9 @@ def _candidates(source: Source) -> list[File]:
 
 
 def _naming_images(headers: dict[File, Header | None], images: ImageIndex) -> dict[File, Header]:
-    return {file: header for file, header in headers.items() if header and any(map(images.named_like, header.examples))}
+    return {
+        file: header for file, header in headers.items() if header and any(map(images.has_namesake, header.examples))
+    }
 
 
 def _choose(files: list[File], images: ImageIndex, image_heading: str | None) -> list[File]:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ _HEADINGS = [
 _COORDINATE = re.compile(r"[^\s,;\[\]()]+")
 _LARGEST_FRACTION = 1.01  # Labelling tools overshoot the edge a little.
 
-Box = list[float]  # Two corners. It is empty in a row that says that its image has no objects.
+Box = tuple[float, ...]  # Two corners, or () in a row that says that its image has no objects.
 
 
 @dataclass(frozen=True)
@@ -84,13 +85,13 @@ def _refuse_rotation(table: Table) -> None:
             raise table.unclear(row, cause, "If the boxes are upright as they are written, give --box-format.")
 
 
-def _box(table: Table, row: int, cells: tuple[str | None, ...], values: dict[str, float], format: str) -> Box | None:
-    coordinates = [values[cell] for cell in cells if cell in values]
+def _box(table: Table, row: int, cells: tuple[str | None, ...], values: dict[Any, float], format: str) -> Box | None:
+    coordinates: tuple[Any, ...] = tuple(map(values.get, cells))
     try:
-        if len(coordinates) == len(cells) == 4:
+        if len(cells) == 4 and None not in coordinates:
             return corners_of(coordinates, format)
         if MISSING.issuperset(cells):
-            return []
+            return ()
         if any(cells):
             raise InputError(f"the box {list(cells)!s:.80} is not four numbers.")
     except InputError as error:

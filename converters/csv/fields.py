@@ -14,13 +14,15 @@ from ..common.names import class_order
 from .boxes import BOX_HEADING, BoxColumn
 from .header import names_image, plain
 from .labels import LabelColumn
-from .splits import Group
 from .table import Table
 from .values import CODE, MISSING, TRUTH, is_number
 
 _TAKEN = *RESERVED, "image", "label", "labels", "boxes"
 _RUNS_HEADING = re.compile(r"encodedpixels|rle|rlemask|maskrle")
 _MANY_NUMBERS = re.compile(r"(?:[^\d]{0,24}+[\d.]++[\s,;\])}]++){3}")
+
+
+Group = list[int]  # The rows of one image.
 
 
 class Column(NamedTuple):
@@ -32,7 +34,7 @@ def columns_of_images(table: Table, groups: list[Group], labels: LabelColumn | N
     """The fields of a table without boxes. The rows of an image have to agree in everything but their labels."""
     columns = {}
     if labels and (labels.several or _disagreements(groups, labels.rows)):
-        joined = [_joined([labels.rows[row] for row in group.rows]) for group in groups]
+        joined = [_joined([labels.rows[row] for row in group]) for group in groups]
         columns["labels"] = Column(Labels(labels.names, ids=labels.ids, of=None), joined)
     elif labels:
         columns["label"] = Column(Label(labels.names, ids=labels.ids), _of_first_rows(groups, labels.first_labels()))
@@ -55,9 +57,7 @@ def columns_with_boxes(
     table: Table, groups: list[Group], boxes: BoxColumn, labels: LabelColumn | None
 ) -> dict[str, Column]:
     """The fields of a table of boxes. Numbers describe a box, unless a row without a box has one too."""
-    box_rows = [
-        None if boxes.rows[rows[0]] is None else [row for row in rows if boxes.rows[row]] for *_, rows in groups
-    ]
+    box_rows = [None if boxes.rows[rows[0]] is None else [row for row in rows if boxes.rows[row]] for rows in groups]
 
     def of_boxes(field: Field, values: Sequence[object]) -> Column:
         return Column(field, [None if rows is None else [values[row] for row in rows] for rows in box_rows])
@@ -85,7 +85,7 @@ def columns_with_boxes(
 
 
 def _of_first_rows(groups: list[Group], values: Sequence[Any]) -> list[Any]:
-    return [values[group.rows[0]] for group in groups]
+    return [values[group[0]] for group in groups]
 
 
 def _joined(labels_by_row: list[tuple[int, ...] | None]) -> list[int] | None:
@@ -96,7 +96,7 @@ def _joined(labels_by_row: list[tuple[int, ...] | None]) -> list[int] | None:
 def _disagreements(groups: list[Group], values: Sequence[object]) -> list[tuple[int, int]]:
     """For each image whose rows have different values: its first row, and the first that differs."""
     found = []
-    for first, *others in (group.rows for group in groups if len(group.rows) > 1):
+    for first, *others in (group for group in groups if len(group) > 1):
         if differing := [row for row in others if values[row] != values[first]]:
             found.append((first, differing[0]))
     return found

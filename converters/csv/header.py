@@ -17,13 +17,13 @@ _HEAD_BYTES, _HEAD_ROWS = 1 << 18, 50
 _IMAGE_SUFFIXES = tuple(IMAGE_SUFFIXES)
 _IMAGE_HEADING = re.compile(r"(image|img|file)?(file)?(name|path|id)?|fname")
 
-Row = tuple[int, list[str]]  # The number of its first line, and its cells.
+Row = tuple[int, tuple[str, ...]]  # The number of its first line, and its cells.
 
 
 @dataclass(frozen=True)
 class Header:
     separator: str
-    headings: list[str]  # Empty where the file needs a header and has none.
+    headings: tuple[str, ...]  # Empty where the file needs a header and has none.
     image_column: int
     line: int  # The rows start below this line.
     examples: list[str]  # The first cells of the images' column.
@@ -50,7 +50,7 @@ def read_rows(text: str, separator: str, strict: bool = True) -> Iterator[Row]:
     line = 1
     try:
         for row in reader:
-            cells = [cell.strip() for cell in row]
+            cells = tuple(map(str.strip, row))
             if any(cells):
                 yield line, cells
             line = reader.line_num + 1
@@ -97,7 +97,7 @@ def _above_first_image(rows: list[Row], separator: str) -> Header | None:
             return _header_at(rows, above, separator, headed, certainty=1 if holds_separator else 2)
         if position == 0 or several_cells:
             needs_no_header = columns == [0] and len(cells) <= 2
-            headings = ["image", "label"][: len(cells)] if needs_no_header else []
+            headings = ("image", "label")[: len(cells)] if needs_no_header else ()
             return Header(separator, headings, 0, line - 1, [name], certainty=int(several_cells))
     return None
 

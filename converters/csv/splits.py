@@ -1,77 +1,46 @@
 """The split and the image of each row of a table."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection
-from typing import NamedTuple
+from collections import defaultdict
+from functools import lru_cache
 
 from shardrec import InputError
-from shardrec.conversion import File, LayoutError
+from shardrec.conversion import LayoutError
 
 from ..common.images import ImageIndex
-from ..common.naming import is_bare
-from ..common.splits import split_in, split_of_list, splits_of
+from ..common.splits import split_in, split_of_list
 from .table import Cells, Table
 
 SPLIT_HEADINGS = "split", "subset", "set", "partition", "dataset", "usage", "phase"
 _FASTAI_SPLITS = {"true": "valid", "1": "valid", "false": "train", "0": "train"}  # By the cell of `is_valid`.
 
 
-class Group(NamedTuple):
-    """The rows of one image in one split."""
-
-    split: str
-    image: File | None
-    rows: list[int]
+Groups = dict[str, dict[str, list[int]]]  # The rows by split and by the name of their image.
 
 
-def group_rows(table: Table, images: ImageIndex, split_heading: str | None) -> list[Group]:
+def group_rows(table: Table, images: ImageIndex, split_heading: str | None) -> Groups:
     """Remove the column of splits from the table, if it has one, and find each row's image."""
     cells = _take_splits(table, split_heading)
-    file_splits = {file.name: split_of_list(file) for file in table.names_in}
-    table.states_splits = bool(cells) or all(file_splits.values())
-    by_text = defaultdict(list)
-    for row, (file, cell, path) in enumerate(zip(table.files, cells or [None] * len(table.paths), table.paths)):
-        by_text[file.name, cell, path or row].append(row)
+    places = {file.name: (file.folder, split_of_list(file)) for file in table.names_in}
+    table.states_splits = bool(cells) or all(split for _, split in places.values())
+    find = lru_cache(1)(images.find)  # The rows of an image are usually together.
+    groups: Groups = defaultdict(lambda: defaultdict(list))
+    for row, (path, file, cell) in enumerate(zip(table.paths, table.files, cells or [None] * len(table.paths))):
+        (folder, file_split), image = places[file.name], None
         if cell == "":
             table.fault(row, "the row has no split.")
-
-    finder = _ImageFinder(images)
-    groups: dict[tuple[str, str | int], Group] = {}
-    for (file_name, cell, path), rows in by_text.items():
-        row, split, image = rows[0], cell or file_splits[file_name] or "train", None
         try:
-            image = finder.find(table.paths[row], table.files[row], None if cell else file_splits[file_name])
+            if not (image := find(path, folder, None if cell else file_split) if path else None):
+                raise InputError(f"the image {path} is missing." if path else "the row names no image.")
         except InputError as error:
-            table.faults.setdefault(row, error.at(file=table.files[row], line=table.lines[row]).with_traceback(None))
-        group = groups.setdefault((split, image.name if image else path), Group(split, image, rows))
-        if group.rows is not rows:  # The image's path has been spelled in another way, or in another file.
-            if image and table.files[group.rows[0]] is not table.files[row]:
-                raise _listed_twice(table, row, group.rows[0])
-            group.rows[:] = sorted(group.rows + rows)
+            table.faults.setdefault(row, error.at(file=file, line=table.lines[row]).with_traceback(None))
+        table.images.append(image)
+        group = groups[cell or file_split or "train"][image.name if image else path or f"row {row + 1}"]
+        group.append(row)
+        if image and table.files[group[0]] is not file:
+            raise _listed_twice(table, row, group[0])
     if len(table.names_in) > 1:
-        _refuse_unjoined_files(table, groups.values())
-    return list(groups.values())
-
-
-class _ImageFinder:
-    """Seeks a bare name in its split's folders, if there are any, so that train.csv's 1.jpg is never test/1.jpg."""
-
-    def __init__(self, images: ImageIndex) -> None:
-        self._images, self._folder_splits = images, splits_of(file.folder for file in images.files)
-        self._splits = set(filter(None, self._folder_splits.values()))
-
-    def find(self, path: str, table_file: File, split: str | None) -> File:
-        if not path:
-            raise InputError("the row names no image.")
-        if split in self._splits and is_bare(path) and (namesakes := self._images.named_like(path)):
-            own = [file for file in namesakes if self._folder_splits[file.folder] == split]
-            if not own:
-                raise InputError(f"the image {path} is missing from the folders of {split}.")
-            if len(own) == 1:
-                return own[0]
-        if image := self._images.find(path, table_file.folder):
-            return image
-        raise InputError(f"the image {path} is missing.")
+        _refuse_unjoined_files(table, groups)
+    return groups
 
 
 def _take_splits(table: Table, heading: str | None) -> Cells | None:
@@ -88,15 +57,17 @@ def _take_splits(table: Table, heading: str | None) -> Cells | None:
     return [splits[cell] for cell in cells]
 
 
-def _refuse_unjoined_files(table: Table, groups: Collection[Group]) -> None:
+def _refuse_unjoined_files(table: Table, groups: Groups) -> None:
     """Raise if most of a split's images are in a file with other columns. The two files are then no splits."""
-    first_rows: dict[File, int] = {}
-    sizes, shared = Counter(group.split for group in groups), Counter[str]()
-    for split, image, (row, *_) in groups:
-        first = first_rows.setdefault(image, row) if image else row
-        shared[split] += table.names_in[table.files[first]] != table.names_in[table.files[row]]
-        if 2 * shared[split] > sizes[split]:
-            raise _listed_twice(table, row, first)
+    first_rows: dict[str, int] = {}
+    columns = {file.name: names for file, names in table.names_in.items()}
+    for split in groups.values():
+        shared = 0
+        for name, rows in split.items():
+            first = first_rows.setdefault(name, rows[0]) if table.images[rows[0]] else rows[0]
+            shared += columns[table.files[first].name] != columns[table.files[rows[0]].name]
+            if 2 * shared > len(split):
+                raise _listed_twice(table, rows[0], first)
 
 
 def _listed_twice(table: Table, row: int, first: int) -> LayoutError:

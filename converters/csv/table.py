@@ -7,7 +7,7 @@ from shardrec import InputError, UsageError
 from shardrec.conversion import File, LayoutError, located
 
 from ..common.reporting import some
-from .header import field_name, find_header, plain, read_rows
+from .header import Header, field_name, find_header, plain, read_rows
 from .values import MISSING, numbers
 
 Cells = list[str | None]  # One column. A cell is None in the rows of a file that lacks the column.
@@ -20,6 +20,7 @@ class Table:
         self._decimal = decimal
         self.states_splits = False  # Whether a column or the name of each file says which split the rows are in.
         self.paths: list[str] = []  # The cells of the images' column.
+        self.images: list[File | None] = []  # The files that `group_rows` finds for those cells.
         self.files: list[File] = []
         self.lines: list[int] = []
         self.columns: dict[str, Cells] = {}  # By field name.
@@ -47,33 +48,38 @@ class Table:
         if header.separator == ";":  # The locales that separate with semicolons write a thousand as 1.000.
             self._decimal = self._decimal or "either"
         start, width = len(self.paths), len(header.headings)
-        rows: list[list[str]] = []
+        rows: list[tuple[str, ...]] = []
         for line, cells in read_rows(text, header.separator):
             if line <= header.line or cells == header.headings:  # Files that were joined repeat their header.
                 continue
             self.files.append(file)
             self.lines.append(line)
-            if any(cells[width:]):
+            if len(cells) > width and any(cells[width:]):
                 self.fault(start + len(rows), f"the row has {len(cells)} cells, and the header has {width}.")
-            rows.append(cells + [""] * (width - len(cells)))
+            rows.append(cells + ("",) * (width - len(cells)))
         self.paths += [cells[header.image_column] for cells in rows]
+        self._add_columns(file, header, rows, start)
 
+    def _add_columns(self, file: File, header: Header, rows: list[tuple[str, ...]], start: int) -> None:
         own = self.names_in[file] = set()
-        for number, (heading, cells) in enumerate(zip(header.headings, zip(*rows) if rows else [()] * width)):
-            name = field_name(heading) or f"column_{number + 1}"
-            is_filler = not any(cells) or (number == 0 and all(map(str.isdigit, cells)))  # pandas numbers its rows.
-            if number == header.image_column or (is_filler and not field_name(heading)):
+        for number, heading in enumerate(header.headings):
+            cells, name = [row[number] for row in rows], field_name(heading)
+            if number == header.image_column:
                 continue
+            if not name and number > 0:
+                for row, cell in enumerate(cells, start):
+                    if cell:
+                        self.fault(row, f"the cell {cell!r} is under no heading.")
+                continue
+            if not name and (not any(cells) or all(map(str.isdigit, cells))):
+                continue  # pandas writes its row numbers under no heading.
+            name = name or "column_1"
             if name in own:
                 raise InputError(f"two columns are headed {heading!r}.", line=header.line)
-            if number > 0 and not field_name(heading):  # A stray separator has shifted these cells.
-                for row in (row for row, cell in enumerate(cells, start) if cell):
-                    self.fault(row, f"the cell {cells[row - start]!r} is under no heading.")
-                continue
             own.add(name)
             self.headings.setdefault(name, heading or name)
             column = self.columns.setdefault(name, [])
-            column += [None] * (start - len(column)) + list(cells)
+            column += [None] * (start - len(column)) + cells
 
     def distinct(self, name: str) -> list[str]:
         """The different cells of a column, without those that stand for no value."""

@@ -32,8 +32,8 @@ def numbers(cells: Iterable[str], decimal: str) -> dict[str, int | float]:
     values: dict[str, int | float] = {}
     for cell in filter(_NUMBER[decimal].fullmatch, cells):
         text = cell.translate(_TO_PYTHON[decimal])
-        is_whole = text.lstrip("+-").isdecimal() and len(text) <= _MOST_DIGITS
-        values[cell] = int(text) if is_whole else float(text)
+        digits = text.lstrip("+-")
+        values[cell] = int(text) if digits.isdecimal() and len(digits) <= _MOST_DIGITS else float(text)
     return values
 
 

@@ -4,7 +4,6 @@ Files are paired by name, and a suffix that the masks share, such as _seg, is fo
 values unless --remap, --threshold or --colors changes them. None is ignored unless --ignore says so.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -14,7 +13,7 @@ from shardrec.conversion import File, Item, Listing, Source, Split, located, opt
 
 from ..common.images import image_field, is_image
 from ..common.masks import MaskOptions, MaskRules
-from ..common.naming import keys_of, top_folders
+from ..common.naming import name_items, top_folders
 from ..common.reporting import some
 from ..common.splits import joined_train, overlap
 from .listfiles import from_paths, name_lists_among, path_lists_among, paths_per_line, regrouped
@@ -44,9 +43,10 @@ def describe(source: Source, options: Options) -> Listing:
     image, mask = image_field([pair.image for pair in pairs if pair.image]), rules.field()
     listing.messages += rules.messages(contents) + overlap(_images(pairing).values())
     for name, split in pairing.items():
-        unlabelled = "test" in name.lower() and not any(pair.mask for pair in split)
+        unlabelled = "test" in name.lower() and bool(split) and not any(pair.mask for pair in split)
         schema = {"image": image} if unlabelled else {"image": image, "mask": mask}
-        listing.splits[name] = Split(schema, list(_items(split, unlabelled, rules)))
+        listing.splits[name] = Split(schema, [_item(pair, unlabelled, rules) for pair in split])
+        name_items(listing.splits[name].items)
         if unlabelled:
             listing.messages.append(f"{name} has no masks, so it has images only.")
     return listing
@@ -108,19 +108,16 @@ def _images_and_masks(source: Source, sides: Sides | None, options: Options) -> 
     return images, masks
 
 
-def _items(pairs: list[Pair], unlabelled: bool, rules: MaskRules) -> Iterator[Item]:
-    keys = iter(keys_of([pair.image for pair in pairs if pair.image]))
-    for pair in pairs:
-        image, mask, error = pair.image, pair.mask, pair.error
-        if not image:
-            error = error or InputError("this mask has no image.")
-            yield Item(mask.name if mask else f"{error.file}:{error.line}", file=mask, error=error)
-        elif error or not (mask or unlabelled):
-            yield Item(next(keys), file=image, error=error or InputError("this image has no mask."))
-        elif mask:
-            yield Item(next(keys), {"image": image}, partial(rules.load, mask), file=mask, size=mask.size)
-        else:
-            yield Item(next(keys), {"image": image})
+def _item(pair: Pair, unlabelled: bool, rules: MaskRules) -> Item:
+    """The item of a pair. One that has an image gets its key later."""
+    image, mask, error = pair.image, pair.mask, pair.error
+    if not image:
+        error = error or InputError("this mask has no image.")
+        return Item(mask.name if mask else f"{error.file}:{error.line}", file=mask, error=error)
+    if mask and not error:
+        return Item("", {"image": image}, partial(rules.load, mask), file=mask, size=mask.size)
+    error = error or (None if unlabelled else InputError("this image has no mask."))
+    return Item("", {"image": image}, file=image, error=error)
 
 
 def _nothing_pairs(pairs: list[Pair]) -> InputError:

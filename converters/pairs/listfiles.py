@@ -99,7 +99,7 @@ def _found(paths: list[str], width: int, near: str, source: Source) -> tuple[Fil
         raise InputError("expected the path of an image and that of its mask.")
     files = []
     for path in paths:
-        if not (file := source.find(path, near)):
+        if not (file := source.get(f"{near}/{path}") or source.find(path, near)):  # The first is much quicker.
             raise InputError(f"{path} is missing.", hint="If it lies elsewhere, give its folder as another SOURCE.")
         files.append(file)
     if len(files) == 2 and files[0] is files[1]:
@@ -120,11 +120,13 @@ def regrouped(pairs: list[Pair], lists: list[File], messages: list[str]) -> Pair
         if entries and not entries[0].found and _HEADING.match(entries[0].name):
             del entries[0]
         pairing[_split(file, lists)] += [entry.found or Pair(None, None, entry.error) for entry in entries]
+    if not any(pairing.values()):
+        raise InputError("the list is empty.", file=lists[0])
     listed = {pair.image for pair in chain(*pairing.values()) if pair.image}
     unlisted = [pair.image or pair.mask for pair in pairs if pair.image not in listed]
     if names := [file.base for file in unlisted if file]:
         messages.append(f"In no list, and not converted ({len(names):,}): {some(names, 3)}.")
-    return {split: own for split, own in pairing.items() if own}
+    return pairing
 
 
 def _named(by_name: dict[str, list[Pair]], path: str) -> Pair | None:

@@ -59,7 +59,7 @@ def look_paired(files: Sequence[File]) -> bool:
 def match(images: Sequence[File], masks: Sequence[File], given_suffix: str | None, messages: list[str]) -> Pairing:
     """Pair the files of the same split, subfolder and stem. The masks' stems may all have one suffix more."""
     suffix, masks = _without_file_type(given_suffix, masks)
-    image_splits, mask_splits = splits_of(file.folder for file in images), splits_of(file.folder for file in masks)
+    image_splits, mask_splits = (splits_of({file.folder for file in files}) for files in (images, masks))
     image_scopes, mask_scopes = _scopes(image_splits, mask_splits)
     mask_names = _names(masks, mask_scopes)
     image_names, suffixes = _align(_names(images, image_scopes), mask_names, suffix)
@@ -101,7 +101,8 @@ def _without_file_type(suffix: str | None, masks: Sequence[File]) -> tuple[str |
 
 
 def _names(files: Sequence[File], scopes: dict[str, str]) -> list[Name]:
-    return [(scopes[file.folder], _ROLE_PREFIX.sub("", file.stem)) for file in files]
+    paths = (file.name.rpartition("/") for file in files)
+    return [(scopes[folder], _ROLE_PREFIX.sub("", base.rpartition(".")[0])) for folder, _, base in paths]
 
 
 def _pair(image: File, masks: list[File], namesakes: int) -> Pair:

@@ -16,7 +16,9 @@ _WORD_START = r"(?:^|[\W_]|train|val|test)"
 MASK_FOLDER = re.compile(rf"{_WORD_START}{MASK_WORD}(?:$|[\W_\d]|class|object)", re.IGNORECASE)
 IMAGE_FOLDER = re.compile(rf"{_WORD_START}{IMAGE_WORD}(?:$|[\W_\d])", re.IGNORECASE)
 MASK_STEM = re.compile(rf"[\W_\d]{MASK_WORD}$|^{MASK_WORD}[\W_]?\d", re.IGNORECASE)
-_SUFFIX_START = re.compile(r"(?<=.)[\W_]|(?<=\d)[^\W\d]")  # A separator, or a letter after a digit.
+_BEFORE_SUFFIX = re.compile(
+    r".+(?=[\W_]|(?<=\d)[^\W\d])"
+)  # A suffix starts with a separator, or a letter after a digit.
 _LETTER = re.compile(r"[^\W\d_]")
 
 Name = tuple[str, str]  # A file's folder, or the part of it that counts, and its stem.
@@ -34,9 +36,11 @@ def names_masks(folder_name: str) -> bool:
 def added_suffix(name: Name, known: Container[Name]) -> str | None:
     """The shortest ending without which this name is a known one: `_seg` for `a_seg`, where `a` is known."""
     folder, stem = name
-    for start in reversed([match.start() for match in _SUFFIX_START.finditer(stem)]):
-        if (folder, stem[:start]) in known:
-            return stem[start:]
+    start = stem
+    while match := _BEFORE_SUFFIX.match(start):
+        start = match[0]
+        if (folder, start) in known:
+            return stem[len(start) :]
     return None
 
 
@@ -44,30 +48,32 @@ def separate(files: Sequence[File], suffix: str | None = None) -> Sides:
     """The images and the masks, told apart by their folders' names, or else their own names, or else their formats."""
     roles = _folder_roles(files)
     if "masks" in roles.values() and set(roles.values()) != {"masks"}:
-        return _divided(files, [file for file in files if roles[file.folder] == "masks"])
+        return _by_folder(files, {folder for folder, role in roles.items() if role == "masks"})
     masks = _named_as_masks(files)
     if suffix:
         masks += [file for file in files if file.base.endswith(suffix) or file.stem.endswith(suffix)]
-    return _divided(files, masks or _lossless_beside_jpeg(files))
+    names = {mask.name for mask in masks or _lossless_beside_jpeg(files)}
+    return [file for file in files if file.name not in names], [file for file in files if file.name in names]
 
 
 def beside_image_folders(files: Sequence[File]) -> Sides:
     """The files in folders that are named for images, and all the others."""
-    roles = _folder_roles(files)
-    return _divided(files, [file for file in files if roles[file.folder] != "images"])
+    return _by_folder(files, {folder for folder, role in _folder_roles(files).items() if role != "images"})
 
 
 def with_mask_folder(files: Sequence[File], name: str) -> Sides:
     """The images, and the masks in the folders of this name. Other folders of masks are in neither list."""
     roles = _folder_roles(files)
-    others, masks = _divided(files, [file for file in files if f"/{name}/" in f"/{file.folder}/"])
+    others, masks = _by_folder(files, {folder for folder in roles if f"/{name}/" in f"/{folder}/"})
     named = [file for file in others if roles[file.folder] == "images"]
     return named or [file for file in others if roles[file.folder] != "masks"], masks
 
 
-def _divided(files: Sequence[File], masks: list[File]) -> Sides:
-    names = {mask.name for mask in masks}
-    return [file for file in files if file.name not in names], [file for file in files if file.name in names]
+def _by_folder(files: Sequence[File], mask_folders: set[str]) -> Sides:
+    sides: Sides = [], []
+    for file in files:
+        sides[file.folder in mask_folders].append(file)
+    return sides
 
 
 def _folder_roles(files: Sequence[File]) -> dict[str, str | None]:

@@ -16,7 +16,7 @@ from shardrec import InputError
 from shardrec.conversion import File, Item, Listing, Source, located, option, tfrecord
 
 from ..common.images import is_image
-from ..common.records import missing_shards, record_messages
+from ..common.records import mask_messages, missing_shards, shards_joined_train
 from ..common.splits import split_of_shard
 from ..common.text import only_one
 from .classes import add_label, find_label_map
@@ -73,7 +73,7 @@ def describe(source: Source, options: Options) -> Listing:
     for name, items in broken.items():
         listing.splits[name] = rules.split(np.flatnonzero(np.array(survey.splits) == name), keys)
         listing.splits[name].items += items
-    listing.messages += record_messages(listing.splits, (file.name for file in files), _split_name)
+    listing.messages += shards_joined_train(listing.splits, (file.name for file in files), _split_name)
     return listing
 
 
@@ -135,6 +135,7 @@ def _find_fields(rules: FieldRules, source: Source, files: list[File], options: 
         add_label(rules, {} if "labels" in rules.by_field else label_map)
         # The first image of a schema gives each sample its size.
         rules.by_field = dict(sorted(rules.by_field.items(), key=lambda named: named[0] != "image"))
+        rules.messages += mask_messages({name: rule.field for name, rule in rules.by_field.items()})
     rules.add_rest()
 
 

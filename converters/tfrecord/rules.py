@@ -98,7 +98,8 @@ class _RecordSample:
     fractions: dict[str, np.ndarray] | None = None
 
     def load(self) -> dict[str, Any]:
-        features, values = self.record.features(), {}
+        features = self.record.features()
+        values: dict[str, Any] = {}
         for name, read in self.reads.items():
             with located(field=name):
                 values[name] = None if name in self.absent else read(features)

@@ -13,7 +13,7 @@ from shardrec.conversion import File, Item, Listing, Source, Split, located, opt
 
 from ..common.images import image_field, sampled
 from ..common.masks import MaskOptions, MaskRules
-from ..common.naming import keys_of
+from ..common.naming import name_items
 from .annotation import FLAGS, STARTS_AT_ZERO, Annotation, is_annotation, read_annotation
 from .classes import INSTANCES, is_official, mask_rules, xml_fields
 from .layout import VocSample, VocSamples, is_mask
@@ -54,12 +54,11 @@ def describe(source: Source, options: Options) -> Listing:
     }
     for name, found in splits.items():
         split = listing.splits[name] = _empty_split(found, fields)
-        own_images = _used_files([found], "image")
-        keys = dict(zip(own_images, keys_of(own_images)))
         for sample in found.samples:
-            split.items.append(item := _item(keys.get(sample.origin, sample.stem), sample, found, rules))
+            split.items.append(item := _item(sample, found, rules))
             if "xml" in found.roles and "xml" in sample.files and not item.error:
                 _add_objects(split, item, annotations[sample.files["xml"]])
+        name_items(split.items)
     if any(split.oddities[STARTS_AT_ZERO] for split in listing.splits.values()):
         listing.messages.append("Some boxes start at 0, so the XML looks 0-based. If it is, give --zero-based.")
     return listing
@@ -83,10 +82,10 @@ def _empty_split(found: VocSplit, fields: dict[str, dict[str, Field]]) -> Split:
     return split
 
 
-def _item(key: str, sample: VocSample, split: VocSplit, rules: MaskRules) -> Item:
+def _item(sample: VocSample, split: VocSplit, rules: MaskRules) -> Item:
     files = {role: file for role, file in sample.files.items() if role in ("image", *split.roles)}
     xml, mask = files.pop("xml", None), files.pop("mask", None)
-    item = Item(key, dict(files), file=xml or sample.origin, error=sample.error)
+    item = Item(sample.stem, dict(files), file=xml or sample.origin, error=sample.error)
     if mask:
         item.load, item.size = partial(rules.load, mask), mask.size
     if "image" not in files:

@@ -96,7 +96,7 @@ def _parse(data: str | bytes) -> tuple[Element, dict[Element, int]]:
     return builder.close(), lines
 
 
-def _box(element: Element, zero_based: bool, oddities: list[str]) -> list[float]:
+def _box(element: Element, zero_based: bool, oddities: list[str]) -> tuple[float, ...]:
     """An object's upright box, counted from 0. VOC counts from 1, but a start of 0 stays 0."""
     if len(element.findall("bndbox")) > 1:
         raise InputError("the object has more than one <bndbox>.")
@@ -108,7 +108,8 @@ def _box(element: Element, zero_based: bool, oddities: list[str]) -> list[float]
         box = [number(_text(element, f"bndbox/{tag}")) for tag in ("xmin", "ymin", "xmax", "ymax")]
         corners, degrees = corners_of(box, "xyxy"), _cvat_rotation(element)
         if not zero_based:
-            corners[:2] = [0 if 0 <= start < 1 else start - 1 for start in box[:2]]
+            starts = [0 if 0 <= start < 1 else start - 1 for start in box[:2]]
+            corners = *starts, *box[2:]
             oddities += [STARTS_AT_ZERO] if 0 in box[:2] else []
     if not degrees:
         return corners
@@ -116,7 +117,7 @@ def _box(element: Element, zero_based: bool, oddities: list[str]) -> list[float]
     return rotated_bounds(corners, degrees)
 
 
-def _object(element: Element, box: list[float]) -> dict[str, Any]:
+def _object(element: Element, box: tuple[float, ...]) -> dict[str, Any]:
     texts = {flag: text.strip() for flag in FLAGS if (text := element.findtext(flag)) is not None}
     flags = {flag: _truth(flag, text) for flag, text in texts.items()}
     # A flag that holds a degree, such as KITTI's <occluded>2</occluded>, is also kept as it is written.

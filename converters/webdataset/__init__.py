@@ -13,7 +13,7 @@ from shardrec.conversion import Item, Listing, Root, Source, Split, located
 
 from ..common.images import IMAGENET_CLASS
 from ..common.naming import fields_in_use
-from ..common.records import PictureOptions, missing_shards, record_messages
+from ..common.records import PictureOptions, mask_messages, missing_shards, shards_joined_train
 from ..common.splits import split_of_shard
 from .fields import Member, members_by_extension
 from .samples import MEMBER, TAR, TarSample, distinct_keys, find_tars, group_members
@@ -62,7 +62,8 @@ def describe(source: Source, options: Options) -> Listing:
         members = members_by_extension(all_samples, options, source.parallel_reads)
     for name, split in splits.items():
         _fill(split, samples[name], members)
-    listing = Listing(dict(splits), record_messages(splits, tars, split_of_shard))
+    listing = Listing(dict(splits), mask_messages({member.name: member.field for member in members.values()}))
+    listing.messages += shards_joined_train(splits, tars, split_of_shard)
     # Any tar can be read as WebDataset, but one of another format keeps its images and their annotations apart.
     if 2 * sum(len(sample.files) == 1 for sample in all_samples) > len(all_samples):
         listing.doubt = "the members of this tar are not grouped into WebDataset samples."

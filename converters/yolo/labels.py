@@ -26,7 +26,7 @@ class YoloObject(NamedTuple):
     """One line of a label file. Coordinates are fractions of the image."""
 
     label: int
-    corners: list[float]
+    corners: tuple[float, ...]
     polygon: np.ndarray | None  # (N, 2)
     keypoints: np.ndarray | None  # (K, 3)
     track: int  # -1 where the line gives none.
@@ -84,7 +84,7 @@ class LabelReader:
         check_fractions(values[:4] if self.points else values)
         if len(values) > 4 and not self.points:
             polygon = np.reshape(values, (-1, 2))
-            return YoloObject(label, [*polygon.min(axis=0), *polygon.max(axis=0)], polygon, None, track)
+            return YoloObject(label, (*polygon.min(axis=0), *polygon.max(axis=0)), polygon, None, track)
         keypoints = self._keypoints(values[4:]) if self.points else None
         return YoloObject(label, corners_of(values[:4], "cxcywh"), None, keypoints, track)
 

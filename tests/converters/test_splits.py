@@ -31,7 +31,7 @@ ANNOTATIONS = {
 def test_what_may_be_held_out_is_named(tmp_path, kind, paths, named):
     files = {f"{path}.jpg": jpeg() for path in paths.split()} | ANNOTATIONS[kind](paths.split())
     options = {"layout": "flat"} if kind == "folder" else {}
-    out = converted(kind, tree(tmp_path / "source", files), tmp_path / "out", **options)
+    out = converted(kind, tree(tmp_path / "set for training", files), tmp_path / "out", **options)
     said = [message for message in out.report.messages if message.startswith("Taken as `train`")]
     assert len(out["train"]) == 2
     assert [named in message for message in said] == ([True] if named else [])
