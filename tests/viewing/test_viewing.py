@@ -270,7 +270,7 @@ def test_the_command_names_a_file_that_it_cannot_write(ds, tmp_path, name, statu
 
 
 def test_a_sheet_that_is_too_tall_for_its_format_is_refused(tmp_path):
-    ds = write(tmp_path / "ds", {"image": shardrec.Image()}, [{"image": np.zeros((2, 3, 1), np.uint8)}] * 130)
+    ds = write(tmp_path / "ds", {"image": shardrec.Image()}, [{"image": np.zeros((2, 4, 1), np.uint8)}] * 130)
     result = show(ds.path, "-o", tmp_path / "sheet.webp", "--count", 130, "--width", 200)
     assert result.exit_code == 2 and "Save it as .png" in result.stderr
 
