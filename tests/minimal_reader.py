@@ -1,6 +1,7 @@
 """A reader written from docs/format.md alone, to show that the page is enough. It checks every checksum.
 
-It leaves kept files to Pillow, so it is wrong for 16-bit colour, 2- and 4-bit grey masks and unusual TIFF.
+It leaves kept files to Pillow, so it is wrong for 16-bit colour, 2- and 4-bit grey masks, unusual TIFF, and AVIF and
+JPEG 2000 of other depths than 8 bits.
 """
 
 import io
@@ -20,7 +21,8 @@ from pycocotools import mask as coco
 MAGIC = b"\x89SREC\r\n\x1a"
 CELL = struct.Struct("<QIIIIHHHBB")
 IN_SHARDS = {"Image", "Mask", "InstanceMasks", "Bytes", "Text", "Json"}
-NUMBERS = {"Array", "Label", "Labels", "Boxes", "Keypoints"}
+NUMBERS = {"Array", "Label", "Labels", "Boxes", "Areas", "Keypoints"}
+FEATURES = {"avif-jpeg2000", "json-of"}
 
 
 def require(condition, what):
@@ -121,6 +123,8 @@ def row_of(field):
         return np.dtype(field["dtype"]), field["shape"], field["of"] is not None
     if field["type"] in ("Label", "Labels"):
         return np.dtype("<i8"), [], field["type"] == "Labels"
+    if field["type"] == "Areas":
+        return np.dtype("<f8"), [], True
     return np.dtype("<f4"), [4] if field["type"] == "Boxes" else [len(field["names"]), 3], True
 
 
@@ -130,9 +134,10 @@ def value(field, cell, source):
         return None
     kind, data = field["type"], checked(source, offset, size, expected)
     if kind in ("Image", "Mask"):
-        image = (
-            image_file(data, field, orientation) if encoding < 4 else tiles(data, np.dtype(field["dtype"]), *cell[3:9])
-        )
+        if encoding in (2, 3, 7):
+            image = image_file(data, field, orientation)
+        else:
+            image = tiles(data, np.dtype(field["dtype"]), *cell[3:9])
         require(image.shape == cell[3:6], "shape")
         return image[..., 0] if kind == "Mask" else convert(image, field["channels"])
     if kind == "InstanceMasks":
@@ -167,7 +172,7 @@ def manifest(folder):
     first, rest = Path(folder, "manifest.json").read_bytes().replace(b"\r\n", b"\n").split(b"\n", 1)
     require(first == b'{"shardrec_crc32c": "%08x",' % crc(rest), "manifest")
     content = json.loads(b"{" + rest)
-    require(content["version"] == 1 and not content["features"], "version or feature")
+    require(content["version"] == 1 and set(content["features"]) <= FEATURES, "version or feature")
     return content
 
 

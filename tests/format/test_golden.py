@@ -138,7 +138,7 @@ def test_goldens_hold_every_field_type_dtype_and_codec():
 
 
 def test_goldens_hold_every_encoding_orientation_and_kind_of_tile():
-    assert {encoding for *_, encoding, _ in cells()} == set(range(7))
+    assert {encoding for *_, encoding, _ in cells()} == set(range(8))
     assert {orientation for *_, encoding, orientation in cells() if encoding == 3} == set(range(1, 9))
     tiled = {
         (encoding, field["dtype"], channels)
@@ -149,6 +149,11 @@ def test_goldens_hold_every_encoding_orientation_and_kind_of_tile():
     assert tiled >= {(6, "uint8", channels) for channels in range(1, 6)}
     conversions = {(channels, field.get("channels")) for field, _, _, channels, *_ in cells()}
     assert conversions >= {(stored, read) for stored in range(1, 5) for read in range(1, 5)}
+
+
+def test_only_datasets_that_use_a_feature_list_it(fresh):
+    features = {name: minimal_reader.manifest(fresh / name)["features"] for name in DATASETS}
+    assert {name: listed for name, listed in features.items() if listed} == {"extensions": ["avif-jpeg2000", "json-of"]}
 
 
 def test_goldens_hold_several_blocks_shards_and_parts_and_borrowed_shards():
@@ -164,4 +169,4 @@ def test_goldens_hold_several_blocks_shards_and_parts_and_borrowed_shards():
 def test_goldens_are_small_and_hold_no_lock_files():
     files = [file for name in DATASETS for file in [GOLDEN / f"{name}.json", *(GOLDEN / name).iterdir()]]
     assert {file.suffix for file in files} == {".json", ".index", ".srec"}
-    assert sum(file.stat().st_size for file in files) < 150_000
+    assert sum(file.stat().st_size for file in files) < 200_000

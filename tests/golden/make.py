@@ -1,6 +1,6 @@
-"""Writes the golden datasets and, from the inputs alone, their expected values: python tests/golden/make.py FOLDER
+"""Writes golden datasets and, from the inputs alone, their values: python tests/golden/make.py FOLDER NAME...
 
-The committed ones stand for data that people already hold, so renew them only when the format is meant to change.
+The committed ones stand for data that people already hold, so they never change. A new encoding gets a new dataset.
 """
 
 import hashlib
@@ -264,15 +264,39 @@ def repaired(folder):
     return lose_sample_2(folder, write(folder, {"text": str}, samples, shard_bytes=1000))
 
 
-DATASETS = {f.__name__: f for f in (tiles, files, channels, annotations, numbers, blocks, history, repaired)}
+def extensions(folder):
+    """The smaller additions to the first release's format."""
+    schema = {
+        "image": shardrec.Image(codec="keep"),
+        "boxes": shardrec.Boxes(),
+        "areas": shardrec.Areas(),
+        "notes": shardrec.Json(of="boxes"),
+    }
+    files = {
+        "avif": lossy(saved(photo(), "AVIF")),
+        "turned-avif": lossy(saved(photo(), "AVIF", 6)),
+        "jp2": exact(saved(photo(), "JPEG2000")),
+        "codestream": exact(saved(photo("L"), "JPEG2000", no_jp2=True), "L"),
+    }
+
+    def objects(n):
+        boxes = np.arange(n, dtype="float32")[:, None] + np.array([0, 0.5, 4, 5.25], "float32")
+        return {"boxes": boxes, "areas": np.arange(n) + 0.1, "notes": [{"track": i} for i in range(n)]}
+
+    samples = {key: {"image": file} | objects(n) for n, (key, file) in enumerate(files.items())}
+    return write(folder, schema, samples, exif="apply")
 
 
-def make(root):
-    for name, build in DATASETS.items():
-        lines = [json.dumps(sample, ensure_ascii=False) for sample in condensed(build(root / name))]
+BUILDERS = tiles, files, channels, annotations, numbers, blocks, history, repaired, extensions
+DATASETS = {build.__name__: build for build in BUILDERS}
+
+
+def make(root, names=DATASETS):
+    for name in names:
+        lines = [json.dumps(sample, ensure_ascii=False) for sample in condensed(DATASETS[name](root / name))]
         (root / f"{name}.json").write_text("[\n" + ",\n".join(lines) + "\n]\n", "utf-8", newline="\n")
         (root / name / ".shardrec-lock").unlink(missing_ok=True)
 
 
 if __name__ == "__main__":
-    make(Path(sys.argv[1]))
+    make(Path(sys.argv[1]), sys.argv[2:])
