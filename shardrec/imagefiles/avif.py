@@ -32,7 +32,8 @@ def decode(data: bytes, ids: bool) -> Decoded:
     depth = 12 if flags & _TWELVE_BITS else 10 if flags else 8
     with needing_memory(file.height * file.width * 16):
         if depth == 8:
-            pixels = pillow.samples_of(file)
+            with pillow.allowing(file.height * file.width):
+                pixels = pillow.samples_of(file)
         else:
             imagecodecs = require("imagecodecs", "codecs", f"An AVIF file of {depth} bits")
             pixels = np.atleast_3d(imagecodecs.avif_decode(data, numthreads=1))

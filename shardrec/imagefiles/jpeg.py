@@ -247,4 +247,7 @@ def _decode_leniently(body: bytes) -> np.ndarray:
     from PIL.JpegImagePlugin import JpegImageFile
 
     data = body + _END
-    return pillow.pixels_of(pillow.load(JpegImageFile(io.BytesIO(data)), data))
+    frame = frame_header(data)
+    with pillow.allowing(frame.height * frame.width):
+        file = JpegImageFile(io.BytesIO(data))
+    return pillow.pixels_of(pillow.load(file, data))

@@ -40,7 +40,7 @@ def from_pil(image: Image, *, ids: bool = False, channels: int | None = None) ->
 def _unread_file(image: Image) -> bytes | None:
     """The file behind an image that is opened but not yet loaded, where Pillow might lose bits or miss damage."""
     file = getattr(image, "fp", None)
-    unloaded = getattr(image, "tile", ()) or image.format == "WEBP"
+    unloaded = getattr(image, "tile", ()) or image.format in ("AVIF", "WEBP")  # These two list no tiles.
     if file is None or not unloaded or image.format not in _FORMATS_WE_READ or image.tell():
         return None
     with _FILE_POSITION:

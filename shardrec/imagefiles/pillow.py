@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,6 +19,7 @@ if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
 
 _CONVERSIONS = {"RGBa": "RGBA", "La": "LA"} | dict.fromkeys(["CMYK", "YCbCr", "HSV", "RGBX"], "RGB")
+_limit_locks: dict[int, threading.Lock] = {}  # One for each process, so that a forked child inherits none that is held.
 
 
 def require_support(feature: str, format: str) -> None:
@@ -23,6 +28,26 @@ def require_support(feature: str, format: str) -> None:
 
     if not features.check(feature):
         raise DecodeError(f"this build of Pillow cannot decode {format} files.", hint="Install Pillow's own wheel.")
+
+
+@contextmanager
+def allowing(pixels: int) -> Iterator[None]:
+    """Lift Pillow's size limit if an image of this many pixels needs that. shardrec has limits of its own.
+
+    Pillow has one limit for the whole process, so the block should hold only the call that checks it.
+    """
+    from PIL import Image
+
+    with _limit_locks.setdefault(os.getpid(), threading.Lock()):
+        limit = Image.MAX_IMAGE_PIXELS
+        if limit is not None and pixels > limit // 2:  # For AVIF, Pillow allows only half of it.
+            Image.MAX_IMAGE_PIXELS = None
+            try:
+                yield
+            finally:
+                Image.MAX_IMAGE_PIXELS = limit
+            return
+    yield
 
 
 def load(file: ImageFile, data: bytes) -> Image:

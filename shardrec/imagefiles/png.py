@@ -14,7 +14,7 @@ import numpy as np
 from fastcrc import crc32
 
 from shardrec.imagefiles import pillow
-from shardrec.imagefiles.decoded import Decoded, bands, coloured, several_images, stretched, take
+from shardrec.imagefiles.decoded import Decoded, coloured, several_images, stretched, take
 from shardrec.imagefiles.directories import exif_orientation
 from shardrec.limits import check_image_shape
 
@@ -149,21 +149,16 @@ def _samples_in_pieces(header: _Header, stream: bytes) -> np.ndarray:
 
 
 def _unfiltered(header: _Header, stream: bytes) -> np.ndarray:
-    """Decode into an array's own memory, which saves a quarter of the time."""
     from PIL import Image
 
     mode, decoder, arguments = _pillow_decoder(header.depth, header.colour)
-    channels = 4 if mode == "RGBX" else _CHANNELS[header.colour]
-    samples = np.empty((header.height, header.width, channels), "<u2" if header.depth == 16 else "u1")
-    samples[-1] = _BLANK
-    blank_row = samples[-1].tobytes()
-    image = Image.frombuffer(mode, (header.width, header.height), samples, "raw", mode, 0, 1)
+    image = Image.new(mode, (header.width, header.height), _BLANK)
     image.frombytes(stream, decoder, arguments)
-    if samples[-1].tobytes() == blank_row:  # Pillow may have worked on a copy, as it must for grey with alpha.
-        samples = pillow.samples_of(image)
-    if samples[-1].tobytes() == blank_row:  # Pillow stops without a word if the stream ends between two rows.
+    samples = pillow.samples_of(image)
+    # Pillow stops without a word if the stream ends between two rows, which leaves the last row as it was.
+    if samples[-1, 0, 0] == samples[-1, -1, 0] == _BLANK:
         _inflated(stream, header.inflated_size)
-    return _without_fourth(samples) if mode == "RGBX" else samples
+    return samples
 
 
 @cache
@@ -174,16 +169,7 @@ def _pillow_decoder(depth: int, colour: int) -> tuple[str, str, object]:
     header = _Header(1, 1, depth, _PALETTE if depth < 8 else colour)  # Pillow scales shallow grey, but not indices.
     file = PngImageFile(io.BytesIO(header.file_start() + _chunk(b"IDAT", b"")))
     ((decoder, _, _, arguments),) = file.tile
-    return "RGBX" if file.mode == "RGB" else file.mode, decoder, arguments
-
-
-def _without_fourth(pixels: np.ndarray) -> np.ndarray:
-    """RGBX as RGB. Copying a channel at a time is several times faster than one copy whose inner loop is 3 long."""
-    rgb = np.empty((*pixels.shape[:2], 3), pixels.dtype)
-    for rows in bands(pixels):
-        for channel in range(3):
-            rgb[rows, :, channel] = pixels[rows, :, channel]
-    return rgb
+    return file.mode, decoder, arguments
 
 
 def _inflated(stream: bytes, size: int) -> bytes:

@@ -72,8 +72,9 @@ def _suits_pillow(page: TiffPage, byte_order: str) -> bool:
 
 
 def _read_with_pillow(file: io.BytesIO, page: TiffPage) -> np.ndarray:
-    image = TiffImageFile(file)
-    ImageFile.load_prepare(image)  # TIFF's own version of this method would apply Pillow's size limit.
+    with pillow.allowing(max(page.height * page.width, page.get(Tag.TileLength) * page.get(Tag.TileWidth))):
+        image = TiffImageFile(file)
+    ImageFile.load_prepare(image)  # TIFF's own version of this method may apply Pillow's size limit.
     with needing_memory(page.height * page.width * (8 + 2 * page.channels * page.bits // 8)):
         samples = pillow.samples_of(image)
     if page.bits in (2, 4):  # Pillow stretches these to 8 bits.

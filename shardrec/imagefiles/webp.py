@@ -4,10 +4,8 @@ import io
 import struct
 from collections.abc import Iterator
 
-from PIL.Image import DecompressionBombError
 from PIL.WebPImagePlugin import WebPImageFile
 
-from shardrec.errors import require
 from shardrec.imagefiles import pillow
 from shardrec.imagefiles.decoded import Decoded, several_images, take
 from shardrec.imagefiles.directories import exif_orientation
@@ -37,11 +35,10 @@ def decode(data: bytes, ids: bool) -> Decoded:
         raise several_images("an animated WebP")
     pillow.require_support("webp", "WebP")
     with needing_memory(height * width * 16):
+        with pillow.allowing(height * width):
+            file = WebPImageFile(io.BytesIO(data))
         try:
-            pixels = pillow.samples_of(WebPImageFile(io.BytesIO(data)))
-        except DecompressionBombError:  # Pillow's size limit cannot be lifted for one WebP file.
-            imagecodecs = require("imagecodecs", "codecs", f"A WebP file of {height * width:,} pixels")
-            pixels = imagecodecs.webp_decode(data, index=0)
+            pixels = pillow.samples_of(file)
         except EOFError as error:  # Pillow raises this for any failure, but the file is known not to be cut.
             raise ValueError(error) from None
     return Decoded(pixels, "webp", orientation, lossy=b"VP8 " in kinds)

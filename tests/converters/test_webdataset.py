@@ -195,6 +195,7 @@ def test_official_sample_equals_tarfile_and_pillow(samples, convert):
         assert 2 * len(ds) == len(archive.getnames())
         for sample in ds:
             assert sample["label"] == int(archive.extractfile(f"{sample['key']}.cls").read())
-            assert np.array_equal(sample["image"][:, :, 0], PIL.Image.open(archive.extractfile(f"{sample['key']}.png")))
+            file = io.BytesIO(archive.extractfile(f"{sample['key']}.png").read())
+            assert np.array_equal(sample["image"][:, :, 0], PIL.Image.open(file))
     assert convert(path.with_name("compressed.tar"))["compressed/0001"]["txt"] == "hello\n"
     assert len(convert(path.with_name("mpdata.tar"))) == 100
