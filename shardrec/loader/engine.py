@@ -9,6 +9,7 @@ from shardrec.loader import ranks
 from shardrec.loader.maker import Batch, BatchMaker, Request
 from shardrec.loader.plan import Plan
 from shardrec.loader.progress import Cursor, Progress
+from shardrec.loader.pytree import register_with_jax
 
 
 class IncompleteBatch(Batch):
@@ -83,6 +84,7 @@ class Engine:
         stored = self.maker.view.stored_schema
         if "boxes" in batch and any(name in stored and name not in batch for name in ("iscrowd", "image_id")):
             batch.__class__ = IncompleteBatch
+            register_with_jax(IncompleteBatch)
         return batch
 
 

@@ -83,7 +83,8 @@ class Loader:
         """The batch of (epoch, step), made on this thread."""
         if not isinstance(where, tuple):
             hint = (
-                f"Iterate over it, or give a DataLoader batch_size=None and sampler=loader.sampler().\n{USE_THE_LOADER}"
+                "Iterate over it, or give a DataLoader batch_size=None and sampler=loader.sampler().\n"
+                f"Give Grain loader.steps(epochs) as its source.\n{USE_THE_LOADER}"
             )
             raise UsageError("a loader is not a dataset: it is indexed by (epoch, step).", hint=hint)
         return engine_of(self).batch_at(Cursor(*where))

@@ -22,6 +22,7 @@ from shardrec.loader.damage import Tolerance
 from shardrec.loader.decode import Decoding, Sample
 from shardrec.loader.layout import lay_out
 from shardrec.loader.plan import Step
+from shardrec.loader.pytree import register_with_jax
 from shardrec.loader.spec import FieldSpec, Padding, stored_specs
 from shardrec.loader.user_map import Function, Mapped, UserMap, filler_like, merged_specs
 from shardrec.pixels.codecs.tiles import TINY
@@ -39,6 +40,10 @@ class Batch(dict[str, Any]):
 
     schema: Schema
     full_size: frozenset[str]  # The fields that transforms left in source coordinates.
+
+    def __init__(self, *entries: Any, **named: Any) -> None:
+        super().__init__(*entries, **named)
+        register_with_jax(type(self))
 
 
 @dataclass(eq=False)

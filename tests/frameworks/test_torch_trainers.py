@@ -363,7 +363,7 @@ def scenes(tmp_path_factory):
 def run_the_manual(rank, folder):
     os.chdir(folder)
     rank.join()
-    page = (ROOT / "docs/frameworks.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/frameworks.md").read_text(encoding="utf-8").partition("\n## PyTorch\n")[2]
     page = page.replace("lightning.Trainer(", "lightning.Trainer(devices=2, strategy='ddp', ")
     page = page.replace('open("out/train")', 'open("out/val")').replace('"run",', '"run", use_cpu=True,')
     names = {"__name__": "__main__"}

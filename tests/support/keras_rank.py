@@ -58,7 +58,6 @@ def plain_jax_loop():
     sharding, everywhere = (jax.NamedSharding(mesh, jax.P(*axes)) for axes in (["batch"], []))
     gathered = jax.jit(lambda batch: jax.numpy.where(batch["valid"], batch["number"], -1), out_shardings=everywhere)
     steps = sr.Loader(thirteen, 2, shuffle=True, tail="pad").steps(epochs=2)
-    steps = ({name: batch[name] for name in ("valid", "number")} for batch in steps)
     return [gathered(jax.make_array_from_process_local_data(sharding, batch)).tolist() for batch in steps]
 
 
