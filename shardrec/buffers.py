@@ -43,7 +43,7 @@ class _Ticket(weakref.ref[Any]):
 _spares: dict[int, deque[_Ticket]] = {4 << 20: deque(maxlen=8), 32 << 20: deque(maxlen=3), 128 << 20: deque(maxlen=2)}
 
 
-class _Lease:
+class _Loan:
     """The base of an array and of all its views. When the last of them goes, its block becomes spare."""
 
     def __init__(self, block: np.ndarray, size: int, spares: deque[_Ticket]) -> None:
@@ -71,13 +71,13 @@ def _recycled(size: int, spares: deque[_Ticket]) -> np.ndarray:
         for _ in range(len(spares)):
             ticket = spares.pop()
             if size <= len(ticket.block) <= size * 1.5:
-                return np.asarray(_Lease(ticket.block, size, spares))
+                return np.asarray(_Loan(ticket.block, size, spares))
             spares.appendleft(ticket)
     # Sizes are rounded up by as much as a quarter, so that batches of nearly one size can share blocks.
     grain = 1 << (size.bit_length() - 3)
     block = np.empty(math.ceil(size / grain) * grain + _ALIGNMENT, np.uint8)
     first_aligned = -block.ctypes.data % _ALIGNMENT
-    return np.asarray(_Lease(block[first_aligned:], size, spares))
+    return np.asarray(_Loan(block[first_aligned:], size, spares))
 
 
 def scratch(purpose: str, size: int) -> np.ndarray:

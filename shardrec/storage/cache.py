@@ -122,14 +122,14 @@ class CachedStore(Store):
         return self.store.read_ranges(name, offsets, sizes)
 
     def _assemble(self, name: str, total: int, offsets: list[int], sizes: list[int]) -> list[bytes]:
-        runs = [list(self._spans(total, offset, offset + size)) for offset, size in zip(offsets, sizes)]
-        found = {span: self._read_span(name, span) for spans in runs for span in spans}
-        if missing := [span for span, data in found.items() if data is None]:
-            wanted = [span.offset for span in missing], [span.size for span in missing]
+        runs = [list(self._stretches(total, offset, offset + size)) for offset, size in zip(offsets, sizes)]
+        found = {stretch: self._read_stretch(name, stretch) for stretches in runs for stretch in stretches}
+        if missing := [stretch for stretch, data in found.items() if data is None]:
+            wanted = [stretch.offset for stretch in missing], [stretch.size for stretch in missing]
             found.update(zip(missing, self.store.read_ranges(name, *wanted)))
-        return [b"".join(found[span] or b"" for span in spans) for spans in runs]
+        return [b"".join(found[stretch] or b"" for stretch in stretches) for stretches in runs]
 
-    def _spans(self, total: int, offset: int, end: int) -> Iterator["_Span"]:
+    def _stretches(self, total: int, offset: int, end: int) -> Iterator["_Stretch"]:
         # The last block includes the remainder. Alone, that might hold just the end of a sample, which no crop reads.
         last = max(total // self._block - 1, 0)
         while offset < end:
@@ -137,19 +137,19 @@ class CachedStore(Store):
             start = number * self._block
             length = total - start if number == last else self._block
             size = min(end, start + length) - offset
-            yield _Span(start, length, offset, size)
+            yield _Stretch(start, length, offset, size)
             offset += size
 
-    def _read_span(self, name: str, span: "_Span") -> bytes | None:
-        """The span from the cache, after fetching its block if need be. None if there is no room for that."""
-        entry, offset = self._entry(name, f"{span.start}-{span.length}"), span.offset - span.start
-        fetch = partial(self.store.read, name, span.start, span.length)
-        return self._disk.read(entry, offset, span.size) or self._disk.fill(
-            entry, span.length, offset, span.size, fetch
+    def _read_stretch(self, name: str, stretch: "_Stretch") -> bytes | None:
+        """The stretch from the cache, after fetching its block if need be. None if there is no room for that."""
+        entry, offset = self._entry(name, f"{stretch.start}-{stretch.length}"), stretch.offset - stretch.start
+        fetch = partial(self.store.read, name, stretch.start, stretch.length)
+        return self._disk.read(entry, offset, stretch.size) or self._disk.fill(
+            entry, stretch.length, offset, stretch.size, fetch
         )
 
 
-class _Span(NamedTuple):
+class _Stretch(NamedTuple):
     """A range of a file, inside the block of `length` bytes at `start`."""
 
     start: int
