@@ -38,7 +38,7 @@ def main(
 ) -> None:
     """Time shardrec and its peers side by side, and print Markdown tables.
 
-    DATA holds any of cityscapes/, coco/, imagenet/, kodak/ and large/ (JPEGs of a megapixel or more).
+    DATA holds any of bccd/, cityscapes/, coco/, imagenet/, kodak/, wider/ and large/ (JPEGs of a megapixel or more).
     The exit status is 1 if a contender failed or gave wrong pixels; a missed target is only reported.
     """
     workspace = Workspace(data, work / "quick" if quick else work, quick)

@@ -76,6 +76,8 @@ def corpora(work: Workspace) -> dict[str, Corpus]:
         Corpus(work, "cityscapes", size(160, 8), "*_leftImg8bit.png", masks=True),
         Corpus(work, "coco", size(1000, 32), jpegs, jpeg=True),
         Corpus(work, "imagenet", size(1000, 32), jpegs, jpeg=True),
+        Corpus(work, "wider", size(480, 32), jpegs, jpeg=True),
+        Corpus(work, "bccd", size(1000, 32), jpegs, jpeg=True),
         Corpus(work, "large", size(480, 32), jpegs, jpeg=True),
         Corpus(work, "kodak", size(192, 8), "*.png"),
         Corpus(work, "digits", size(60_000, 256), Generated(pictures.digit, 28, size(1000, 8)), channels=1),

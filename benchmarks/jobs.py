@@ -1,5 +1,6 @@
 """A reading job, which every contender does alike, and the check that it did."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ class Job:
     """Endless shuffled batches of `id`, `image` and, if there is one, `mask`.
 
     crop: the side of a random square. With `scale`, it is cut from the image scaled at random, and flipped at random.
+    resized_crop: the crop is torchvision's RandomResizedCrop to that side, and is flipped at random.
     resize: the side that the whole image is resized to, antialiased.
     raw: pixels are stored uncompressed.
     stacked: a batch is one array. Otherwise its images keep their own shapes.
@@ -34,6 +36,7 @@ class Job:
     batch_size: int
     crop: int | None = None
     scale: tuple[float, float] | None = None
+    resized_crop: bool = False
     resize: int | None = None
     raw: bool = False
     stacked: bool = True
@@ -66,16 +69,27 @@ class Store:
 Feed: TypeAlias = Callable[[Any, Job], AbstractContextManager[Iterator[Batch]]]
 
 
-def read(store: Store, feed: Feed, job: Job, seconds: float) -> Rounds:
-    """Check what `feed(folder, job)` gives, then time it."""
+def read(store: Store, feed: Feed, job: Job, seconds: float, *, can_pin: bool = True) -> Rounds:
+    """Check what `feed(folder, job)` gives, then time it. Of crops that cannot be pinned, only the shape is checked."""
     folder = store.of(job)
-    if job.crop:
+    if job.crop and can_pin:
         with feed(folder, pinned := replace(job, pinned=True)) as batches:
             check(next(batches), pinned)
     with feed(folder, job) as batches:
         size, stored = check(next(batches), job), stored_bytes(folder) / 1e6
         for figures in timing.streaming(batches, size, seconds):
             yield {RATE: figures[RATE], "stored MB": stored}
+
+
+def resized_crop_box(height: int, width: int, draw: Callable[[], float]) -> tuple[int, int, int, int]:
+    """The top, left, height and width that torchvision's RandomResizedCrop takes, for uniform numbers from `draw`."""
+    for _ in range(10):
+        area, ratio = height * width * (0.08 + 0.92 * draw()), (4 / 3) ** (2 * draw() - 1)
+        rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+        if 0 < rows <= height and 0 < columns <= width:
+            return int(draw() * (height - rows + 1)), int(draw() * (width - columns + 1)), rows, columns
+    rows, columns = min(height, round(width * 4 / 3)), min(width, round(height * 4 / 3))
+    return (height - rows) // 2, (width - columns) // 2, rows, columns
 
 
 def check(batch: Batch, job: Job) -> int:
@@ -107,6 +121,10 @@ def _expected(job: Job, id: int, name: str) -> np.ndarray:
     method = Image.Resampling.NEAREST if name == "mask" else Image.Resampling.BILINEAR
     if job.resize:
         return np.asarray(Image.fromarray(pixels).resize((job.resize, job.resize), method))
+    if job.crop and job.resized_crop:
+        top, left, height, width = resized_crop_box(*pixels.shape[:2], lambda: 0)
+        part = Image.fromarray(pixels[top : top + height, left : left + width])
+        return np.asarray(part.resize((job.crop, job.crop), method))[:, ::-1]
     if job.crop and job.scale:
         side = job.crop / job.scale[0]
         return np.asarray(Image.fromarray(pixels).resize((job.crop, job.crop), method, (0, 0, side, side)))[:, ::-1]
@@ -114,6 +132,6 @@ def _expected(job: Job, id: int, name: str) -> np.ndarray:
 
 
 def _tolerance(job: Job, name: str) -> float:
-    if job.scale or job.resize:
+    if job.scale or job.resize or job.resized_crop:
         return 0.02 if name == "mask" else _RESAMPLING_TOLERANCE
     return _JPEG_TOLERANCE if job.corpus.jpeg else 0

@@ -13,7 +13,8 @@ from benchmarks.cases import BUSY, MEMORY, RATE, Outcome, Result, Target, versio
 from benchmarks.timing import CORES
 
 _PACKAGES = (
-    "shardrec", "numpy", "tensorflow", "torch", "array-record", "grain", "granular", "webdataset", "nvidia-dali-cuda120"
+    "shardrec", "numpy", "tensorflow", "torch", "array-record", "grain", "granular", "webdataset",
+    "nvidia-dali-cuda120", "turboloader", "opencv-python-headless", "simplejpeg",
 )  # fmt: skip
 
 

@@ -11,6 +11,7 @@ from bisect import bisect_left
 from functools import partial
 from pathlib import Path
 
+import minimal_jpeg
 import msgpack
 import numpy as np
 import zstandard
@@ -22,7 +23,7 @@ MAGIC = b"\x89SREC\r\n\x1a"
 CELL = struct.Struct("<QIIIIHHHBB")
 IN_SHARDS = {"Image", "Mask", "InstanceMasks", "Bytes", "Text", "Json"}
 NUMBERS = {"Array", "Label", "Labels", "Boxes", "Areas", "Keypoints"}
-FEATURES = {"avif-jpeg2000", "json-of"}
+FEATURES = {"avif-jpeg2000", "jpeg-tiles", "json-of"}
 
 
 def require(condition, what):
@@ -82,13 +83,21 @@ def tiles(data, dtype, height, width, channels, tile_height, tile_width, encodin
     return image
 
 
-def image_file(data, field, orientation):
+def image_file(data, field):
     file = Image.open(io.BytesIO(data))
     if field["type"] == "Image" and file.mode in ("P", "CMYK"):
         file = file.convert("RGBA" if "transparency" in file.info else "RGB")
     if field["type"] == "Image" and file.mode == "1":
         file = file.convert("L")
-    image = np.atleast_3d(np.asarray(file)).astype(field["dtype"])
+    return np.atleast_3d(np.asarray(file)).astype(field["dtype"])
+
+
+def stored_shape(cell):
+    height, width, channels, *_, orientation = cell[3:]
+    return (width, height, channels) if orientation > 4 else (height, width, channels)
+
+
+def upright(image, orientation):
     image = image.swapaxes(0, 1) if orientation > 4 else image
     return image[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
 
@@ -135,7 +144,9 @@ def value(field, cell, source):
     kind, data = field["type"], checked(source, offset, size, expected)
     if kind in ("Image", "Mask"):
         if encoding in (2, 3, 7):
-            image = image_file(data, field, orientation)
+            image = upright(image_file(data, field), orientation)
+        elif encoding == 8:
+            image = upright(minimal_jpeg.pixels(data, *stored_shape(cell)), orientation)
         else:
             image = tiles(data, np.dtype(field["dtype"]), *cell[3:9])
         require(image.shape == cell[3:6], "shape")

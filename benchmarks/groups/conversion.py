@@ -45,7 +45,7 @@ def cases(work: Workspace, corpora: dict[str, Corpus]) -> Iterator[Case]:
             converter("convert", "folder", partial(turbojpeg.STORE.of, job), job.corpus.length),
             *contenders(job, "libjpeg-turbo"),
         ],
-        [Target("convert", ">=", 0.7, "libjpeg-turbo")],
+        [Target("convert", ">=", 400), Target("convert", "<=", 1.08, None, _SIZE)],
         job.corpus.data,
         baseline="libjpeg-turbo",
     )

@@ -18,7 +18,7 @@ from benchmarks.workspace import Workspace
 
 def cases(work: Workspace, corpora: dict[str, Corpus]) -> Iterator[Case]:
     yield from _cityscapes(Job(corpora["cityscapes"], 8))
-    yield from _jpeg(corpora)
+    yield from _buckets(corpora)
     digits = Job(corpora["digits"], 256)
     yield Case(
         "tiny/28x28",
@@ -29,7 +29,7 @@ def cases(work: Workspace, corpora: dict[str, Corpus]) -> Iterator[Case]:
     )
 
 
-def _race(name: str, title: str, job: Job, targets: Sequence[Target], *names: str) -> Case:
+def race(name: str, title: str, job: Job, targets: Sequence[Target], *names: str) -> Case:
     title += f", in batches of {job.batch_size}."
     return Case(name, title, contenders(job, *names, *PEERS), targets, job.corpus.data, "TFRecord")
 
@@ -37,16 +37,16 @@ def _race(name: str, title: str, job: Job, targets: Sequence[Target], *names: st
 def _cityscapes(frames: Job) -> Iterator[Case]:
     crops, torch = replace(frames, crop=400), Target("torch", ">=", 0.9, "Loader")
     targets = [Target("tf.data", ">=", 6, "TFRecord"), Target("tf.data", "<=", 1.03, "TFRecord", "stored MB"), torch]
-    yield _race("cityscapes/whole", "Whole frames with masks", frames, targets, *OURS)
-    yield _race(
+    yield race("cityscapes/whole", "Whole frames with masks", frames, targets, *OURS)
+    yield race(
         "cityscapes/crop", "Random 400x400 crops", crops, [Target("tf.data", ">=", 30, "TFRecord"), torch], *OURS
     )
     title, job = "A random scale of 0.75 to 2, a 400x400 crop and a flip", replace(crops, scale=(0.75, 2.0))
-    yield _race("cityscapes/augment", title, job, [Target("tf.data", ">=", 10, "TFRecord"), torch], *OURS)
+    yield race("cityscapes/augment", title, job, [Target("tf.data", ">=", 10, "TFRecord"), torch], *OURS)
     for name, title, job in ("whole", "Whole frames", frames), ("crop", "Random 400x400 crops", crops):
         targets = [Target(ours, ">=", 2, BEST_PEER) for ours in ("Loader", "tf.data")]
         job = replace(job, raw=True)
-        yield _race(f"cityscapes/raw-{name}", f"{title} from raw pixels", job, targets, "Loader", "tf.data")
+        yield race(f"cityscapes/raw-{name}", f"{title} from raw pixels", job, targets, "Loader", "tf.data")
     yield Case(
         "cityscapes/one-frame",
         "One random frame with its mask at a time: `ds[i]`. TFRecord, WebDataset and DALI cannot do this.",
@@ -61,15 +61,7 @@ def _cityscapes(frames: Job) -> Iterator[Case]:
     )
 
 
-def _jpeg(corpora: dict[str, Corpus]) -> Iterator[Case]:
-    targets = [Target("Loader", ">=", 1, BEST_PEER), Target("Loader", ">=", 0.9, "libjpeg-turbo")]
-    job, names = Job(corpora["coco"], 32, stacked=False), ("Loader", "tf.data-single", "torch", "libjpeg-turbo")
-    yield _race("jpeg/true-shape", "COCO at true shape (singly in tf.data)", job, targets, *names)
-    for name, title, factor in ("coco", "COCO", 1.7), ("large", "JPEGs of a megapixel or more", 2.5):
-        job, targets = Job(corpora[name], 32, resize=224), [Target("tf.data", ">=", factor, "TFRecord")]
-        yield _race(f"jpeg/{name}-224", f"{title} resized to 224x224, antialiased", job, targets, "Loader", "tf.data")
-    job = Job(corpora["large"], 32, crop=224)
-    yield _race("jpeg/large-crop", "Random 224x224 crops of JPEGs of a megapixel or more", job, [], "Loader")
+def _buckets(corpora: dict[str, Corpus]) -> Iterator[Case]:
     yield Case(
         "jpeg/buckets",
         "Padding in shuffled batches of 8 COCO images.",

@@ -6,10 +6,11 @@ from functools import partial
 
 from benchmarks.cases import Contender
 from benchmarks.jobs import Feed, Job, Store, read
-from benchmarks.readers import arrayrecord, dali, granular, ours, tfrecord, turbojpeg, webdataset
+from benchmarks.readers import arrayrecord, dali, granular, opencv, ours, tfrecord, turbojpeg, turboloader, webdataset
 
 OURS = "Loader", "tf.data", "tf.data-single", "torch"
-PEERS = "TFRecord", "Grain", "Granular", "WebDataset", "DALI"
+PEERS = "TFRecord", "Grain", "Granular", "WebDataset", "DALI", "OpenCV", "TurboLoader"
+_OWN_RESIZED_CROP = "TFRecord", "DALI", "TurboLoader"  # These draw it themselves, so it cannot be pinned.
 
 
 @dataclass(frozen=True)
@@ -66,15 +67,30 @@ READERS = {
             "mapped .npy": Setting(dali.from_npy, lambda job: job.raw and job.corpus.masks, dali.NPY),
         },
     ),
+    "OpenCV": Reader(
+        turbojpeg.STORE,
+        ["opencv-python-headless"],
+        {"simplejpeg on threads": Setting(opencv.feed, lambda job: job.corpus.jpeg)},
+    ),
+    "TurboLoader": Reader(
+        turboloader.STORE,
+        ["turboloader"],
+        {
+            label: Setting(partial(turboloader.feed, channels_first=first), lambda job: job.resize or job.resized_crop)
+            for label, first in {"channels first": True, "channels last": False}.items()
+        },
+    ),
     "libjpeg-turbo": Reader(turbojpeg.STORE, [], {"from memory": Setting(turbojpeg.feed)}),
 }
 
 
 def contenders(job: Job, *names: str) -> list[Contender]:
     """The readers of these names, each in every setting that suits the job."""
-    return [
-        Contender(name, partial(read, setting.store or reader.store, setting.feed, job), label, reader.packages, peer)
-        for name, reader, peer in ((name, READERS[name], name in PEERS) for name in names)
-        for label, setting in reader.settings.items()
-        if setting.suits(job)
-    ]
+    found = []
+    for name in names:
+        reader, can_pin = READERS[name], not (job.resized_crop and name in _OWN_RESIZED_CROP)
+        for label, setting in reader.settings.items():
+            if setting.suits(job):
+                measure = partial(read, setting.store or reader.store, setting.feed, job, can_pin=can_pin)
+                found.append(Contender(name, measure, label, reader.packages, name in PEERS))
+    return found

@@ -73,6 +73,10 @@ def _window(fn: Any, job: Job) -> dict[str, Any]:
 def _pixels(fn: Any, types: Any, job: Job, name: str, data: Any, window: dict[str, Any]) -> Any:
     crop = {key: value for key, value in window.items() if key != "flip"}
     colours = types.RGB if name == "image" else types.GRAY
+    if job.resized_crop:
+        pixels = fn.decoders.image_random_crop(data, output_type=colours, adjust_orientation=False)
+        pixels = fn.resize(pixels, size=[job.crop] * 2, interp_type=types.INTERP_LINEAR, antialias=True)
+        return fn.flip(pixels, horizontal=fn.random.coin_flip())
     if job.raw:
         pixels = fn.reshape(data, shape=(*job.raw_shapes[name], 1)[:3], layout="HWC")
         pixels = fn.crop(pixels, **crop) if crop else pixels

@@ -84,7 +84,7 @@ def options(job: Job, tail: str = "drop") -> dict[str, Any]:
 
 
 def _transforms(job: Job) -> list[Any]:
-    from shardrec.transforms import RandomCrop, RandomFlip, RandomScale, Resize
+    from shardrec.transforms import RandomCrop, RandomFlip, RandomResizedCrop, RandomScale, Resize
 
     def kind(transform: Any) -> Any:
         def apply(self: Any, geometry: Any, draws: np.ndarray) -> Any:
@@ -94,6 +94,8 @@ def _transforms(job: Job) -> list[Any]:
 
     if job.resize:
         return [Resize(job.resize, job.resize)]
+    if job.resized_crop:
+        return [kind(RandomResizedCrop)(job.crop, job.crop), kind(RandomFlip)()]
     crop = [kind(RandomCrop)(job.crop, job.crop)] if job.crop else []
     return [kind(RandomScale)(*job.scale), *crop, kind(RandomFlip)()] if job.scale else crop
 

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.jobs import Batch, Job
+from benchmarks.jobs import Batch, Job, resized_crop_box
 from benchmarks.timing import CORES
 
 REDUCTIONS = 1, 2, 4, 8  # The scales at which libjpeg-turbo decodes with SIMD.
+Resize = Callable[[np.ndarray, int, bool], np.ndarray]  # It takes pixels, a side, and whether to flip.
 
 
 def records(job: Job, shard: int = 0, shards: int = 1) -> Iterator[dict[str, bytes]]:
@@ -30,14 +31,17 @@ def records(job: Job, shard: int = 0, shards: int = 1) -> Iterator[dict[str, byt
     return map(record, list(corpus.ids())[shard::shards])
 
 
-def decode(job: Job, record: Mapping[str, Any]) -> dict[str, Any]:
+def decode(job: Job, record: Mapping[str, Any], resize: Resize | None = None) -> dict[str, Any]:
     """With the fastest libraries that were found: libjpeg-turbo at reduced scale, imagecodecs and cykooz.resizer."""
+    id, resize = int.from_bytes(record["id"], "little"), resize or _resized
+    if job.crop and job.resized_crop:
+        return {"id": id, "image": _resized_crop(record["image"], job, job.crop, resize)}
     sample = {name: _pixels(job, name, record[name]) for name in job.corpus.fields}
     if job.resize:
-        sample = {name: _resized(pixels, job.resize) for name, pixels in sample.items()}
+        sample = {name: resize(pixels, job.resize, False) for name, pixels in sample.items()}
     elif job.crop:
         sample = _cropped(sample, job, job.crop)
-    return {"id": int.from_bytes(record["id"], "little"), **sample}
+    return {"id": id, **sample}
 
 
 def collate(job: Job, samples: Sequence[Mapping[str, Any]]) -> Batch:
@@ -111,11 +115,22 @@ def _cropped(sample: dict[str, np.ndarray], job: Job, size: int) -> dict[str, np
     top, left = int(y * (height - side + 1)), int(x * (width - side + 1))
     sample = {name: pixels[top : top + side, left : left + side] for name, pixels in sample.items()}
     if job.scale:
-        sample = {name: _resized(pixels, size)[:, :: -1 if flip < 0.5 else 1] for name, pixels in sample.items()}
+        sample = {name: _resized(pixels, size, flip < 0.5) for name, pixels in sample.items()}
     return sample
 
 
-def _resized(pixels: np.ndarray, side: int) -> np.ndarray:
+def _resized_crop(data: Any, job: Job, side: int, resize: Resize) -> np.ndarray:
+    import simplejpeg
+
+    draw = (lambda: 0.0) if job.pinned else random.random
+    height, width, *_ = simplejpeg.decode_jpeg_header(data, strict=False)
+    top, left, rows, columns = resized_crop_box(height, width, draw)
+    pixels = decode_jpeg(data, side * min(height, width) // min(rows, columns))
+    by = round(height / len(pixels))
+    return resize(pixels[top // by : (top + rows) // by, left // by : (left + columns) // by], side, draw() < 0.5)
+
+
+def _resized(pixels: np.ndarray, side: int, flip: bool) -> np.ndarray:
     """RGB is antialiased. A mask takes the nearest value."""
     from cykooz_resizer import FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
 
@@ -125,7 +140,7 @@ def _resized(pixels: np.ndarray, side: int) -> np.ndarray:
     )
     source, result = ImageData(pixels.shape[1], pixels.shape[0], kind, pixels.tobytes()), ImageData(side, side, kind)
     _resizer(Resizer, threading.get_ident()).resize(source, result, ResizeOptions(method, use_alpha=False))
-    return np.frombuffer(result.get_buffer(), np.uint8).reshape(side, side, *pixels.shape[2:])
+    return np.frombuffer(result.get_buffer(), np.uint8).reshape(side, side, *pixels.shape[2:])[:, :: -1 if flip else 1]
 
 
 @cache

@@ -78,6 +78,13 @@ def _sample(tf: Any, job: Job, example: Any) -> Batch:
 
 
 def _jpeg(tf: Any, job: Job, data: Any) -> Any:
+    if job.resized_crop:
+        whole, options = tf.zeros([1, 0, 4]), {"area_range": (0.08, 1), "max_attempts": 10, "min_object_covered": 0}
+        corner, size, _ = tf.image.sample_distorted_bounding_box(
+            tf.io.extract_jpeg_shape(data), whole, use_image_if_no_bounding_boxes=True, **options
+        )
+        part = tf.io.decode_and_crop_jpeg(data, tf.concat([corner[:2], size[:2]], 0), 3)
+        return tf.image.random_flip_left_right(_resized(tf, part, job.crop))
     if job.crop:
         top, left, side, _ = _window(tf, job, tf.io.extract_jpeg_shape(data))
         return tf.io.decode_and_crop_jpeg(data, [top, left, side, side], 3)

@@ -171,10 +171,13 @@ class Dataset(Sequence[Any]):
         """Weights for a Loader: 1 / (the share of samples that hold the sample's rarest class) ** power."""
         return self.class_counts(field).weights(power)
 
-    def save(self, path: Location, **options: Any) -> Self:
-        """Copy these samples and fields to a new dataset without decoding them. The options are `Writer`'s."""
+    def save(self, path: Location, *, codec: str | None = None, **options: Any) -> Self:
+        """Copy these samples and fields to a new dataset without decoding them. The options are `Writer`'s.
+
+        With `codec`, images and masks are stored anew, as fields with that codec store them. No pixel changes.
+        """
         metadata = {name: value for name, value in self.metadata.items() if name != "conversion"}
-        saving.save(self._view, path, {"metadata": metadata, **options})
+        saving.save(self._view, path, codec, {"metadata": metadata, **options})
         return type(self)(view_of(open(path, storage_options=options.get("storage_options"))))
 
     def _field(self, name: str, kind: type[F], wording: str) -> F:

@@ -24,7 +24,8 @@ CODEC_CHOICES = ("auto", "keep", "raw")
 
 @dataclass(frozen=True, repr=False)
 class Raster(Field):
-    """With `codec="auto"`, lossy files are kept and all else is stored as lossless zstd tiles.
+    """With `codec="auto"`, a JPEG is stored as tiles of its own coefficients, which give back the same pixels and
+    the same file. Other lossy files are kept, and all else is stored as lossless zstd tiles.
 
     "keep" stores every file as it is, and "raw" stores uncompressed tiles.
     """
@@ -73,6 +74,16 @@ class Raster(Field):
 
     def encode(self, checked: Picture) -> Stored:
         return next(filter(None, (codec.encode(checked, self.codec, self.holds_ids) for codec in CODECS)))
+
+    def recode(self, stored: StoredValue) -> Stored:
+        """A stored value as this field would store it now. A mask's histogram is left out."""
+        cell, codec = stored.cell, _codec_of(stored.cell)
+        if (original := codec.original(stored)) is None:
+            pixels = allocate(cell.shape, self.dtype)
+            self.draw(stored, Window.crop(0, 0, cell.height, cell.width), pixels)
+            return Raster.encode(self, Picture(pixels))
+        picture = replace(self.open(original), orientation=cell.orientation)
+        return Raster.encode(self, picture)
 
     def read(
         self, stored: StoredValue | np.ndarray, window: Window | None = None, survivors: Survivors | None = None

@@ -22,12 +22,14 @@ class Encoding(IntEnum):
     ZSTD_TILES = 5
     GRADIENT_TILES = 6
     NEWER_FILE = 7  # An AVIF or JPEG 2000 file.
+    JPEG_TILES = 8  # A JPEG file's coefficients, from which the file can be rebuilt.
 
 
 # The encodings that not every version reads. A manifest lists the feature of each one that its dataset uses,
 # so that an older version refuses the dataset by that name.
 FEATURES = {
     Encoding.NEWER_FILE: "avif-jpeg2000",
+    Encoding.JPEG_TILES: "jpeg-tiles",
 }
 
 

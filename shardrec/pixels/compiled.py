@@ -1,13 +1,16 @@
 """Loops that Numba compiles on first use and caches on disk. They run without the GIL and without bounds checks.
 
-Only this module uses Numba's private API: its cache class, its compiler lock and the `_nrt` option.
-Importing it loads Numba, so only modules of loops import it, and `lazy.loops` imports those when they are needed.
+This module uses Numba's private API: its cache class, its compiler lock and the `_nrt` option.
+Importing it loads Numba, so only modules of loops import it, and those are imported when they are first needed.
 """
 
+import functools
+import hashlib
 import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -15,9 +18,11 @@ import numpy as np
 from numba.core import event
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import register_jitable
 
 # An unsigned index needs no test for being negative, which would keep a loop from using vector instructions.
 U = np.uint64
+signed: Any = np.int64  # The way back. In a compiled loop this is the same type as `int`.
 
 
 def compiled(function: Callable[..., Any]) -> Any:
@@ -31,11 +36,20 @@ def compiled(function: Callable[..., Any]) -> Any:
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile an inner part of a `compiled` function. It must allocate nothing, as it counts no references."""
-    return numba.njit(forceinline=True, _nrt=False, error_model="numpy")(function)
+    # Unlike `njit`, this compiles no wrapper for Python, and no further version for each literal argument.
+    return register_jitable(forceinline=True, _nrt=False, error_model="numpy")(function)
 
 
 class _ForgivingCache(FunctionCache):
     """Numba's disk cache, except that a full disk or a broken file means compiling again, not an error."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._sources = _digest(Path(function.__code__.co_filename).parent)
+
+    def _index_key(self, signature: object, codegen: object) -> object:
+        """Numba notices changes only to a loop's own file, but a loop also holds code from the files beside it."""
+        return super()._index_key(signature, codegen), self._sources
 
     def load_overload(self, signature: object, context: object) -> object:
         try:
@@ -54,6 +68,11 @@ class _ForgivingCache(FunctionCache):
     def _forget(self) -> None:
         with suppress(OSError):
             self.flush()
+
+
+@functools.cache
+def _digest(folder: Path) -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))).hexdigest()
 
 
 class _CompilingNotice(event.Listener):

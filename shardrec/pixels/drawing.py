@@ -73,11 +73,17 @@ def _rounding(out: np.ndarray) -> float:
     return 0.0 if out.dtype.kind == "f" else 0.5
 
 
-def _relative(axis: Axis, corner: int, reduce: int, source_size: int, out_size: int) -> tuple[float, ...]:
-    """An axis as the compiled loops take it, in the pixels of a source that is cut and reduced."""
+def reached(axis: Axis, reduce: int) -> tuple[int, int]:
+    """The source pixels that `draw` uses along an axis, if it is given the source at 1/`reduce` scale."""
     low, high = axis.needed()
     if reduce > 1:  # The filter reaches further in source pixels than `needed` allows for.
         low, high = max(low - 2 * reduce, axis.low), min(high + 2 * reduce, axis.high)
+    return low, high
+
+
+def _relative(axis: Axis, corner: int, reduce: int, source_size: int, out_size: int) -> tuple[float, ...]:
+    """An axis as the compiled loops take it, in the pixels of a source that is cut and reduced."""
+    low, high = reached(axis, reduce)
     low, high = max((low - corner) // reduce, 0), min(math.ceil((high - corner) / reduce), source_size)
     if low >= high or axis.stop > out_size:  # The loops check no bounds themselves.
         raise DamageError("the value does not have its image's shape.")

@@ -1,10 +1,12 @@
 """The committed datasets stay readable, and docs/format.md is enough to read them."""
 
+import hashlib
 import json
 import shutil
 from collections import Counter
 from pathlib import Path
 
+import minimal_jpeg
 import minimal_reader
 import numpy as np
 import pytest
@@ -24,21 +26,21 @@ def fresh(tmp_path_factory):
     return root
 
 
-def expected(name):
-    return json.loads((GOLDEN / f"{name}.json").read_text("utf-8"))
+def expected(name, root=GOLDEN):
+    return json.loads((root / f"{name}.json").read_text("utf-8"))
 
 
-def check(samples, name):
+def check(samples, name, root=GOLDEN):
     samples = list(samples)
     described = condensed([{field: describe(value) for field, value in sample.items()} for sample in samples])
-    for sample, got, wanted in zip(samples, described, expected(name)):
+    for sample, got, wanted in zip(samples, described, expected(name, root)):
         for field, value in wanted.items():
             if isinstance(value, dict) and "means" in value:
                 assert blurred(sample[field]) == value | {"means": pytest.approx(value["means"], abs=2)}, sample["key"]
                 got[field] = value
         # As text, so that 1, 1.0 and True differ.
         assert json.dumps(got, sort_keys=True) == json.dumps(wanted, sort_keys=True)
-    assert len(described) == len(expected(name))
+    assert len(described) == len(expected(name, root))
 
 
 def fields(name):
@@ -62,8 +64,9 @@ def test_committed_datasets_read_as_their_inputs(reader, name):
 
 @each_dataset
 @pytest.mark.parametrize("reader", READERS)
-def test_fresh_datasets_read_as_the_committed_ones(fresh, reader, name):
-    check(READERS[reader](fresh / name), name)
+def test_fresh_datasets_read_as_their_inputs(fresh, reader, name):
+    """The inputs are made anew too, since another Pillow may choose other palettes or write other JPEG files."""
+    check(READERS[reader](fresh / name), name, fresh)
 
 
 @pytest.mark.parametrize("reader", READERS)
@@ -94,6 +97,16 @@ def test_keys_are_found_even_when_their_checksums_agree(name):
         assert minimal_reader.find(GOLDEN / name, sample["key"]) == row
         assert ds[sample["key"]]["key"] == sample["key"]
     assert minimal_reader.find(GOLDEN / name, "missing") is None
+
+
+def test_jpeg_tiles_give_their_files_back(fresh):
+    for folder in GOLDEN / "jpeg_tiles", fresh / "jpeg_tiles":
+        ds, [(_, _, columns)], [shard] = shardrec.open(folder), minimal_reader.indexes(folder), folder.glob("*.srec")
+        for row, cell in enumerate(minimal_reader.CELL.iter_unpack(columns["image/cells"])):
+            assert cell[8] == 8
+            data = minimal_reader.checked(shard.read_bytes(), *cell[:3])
+            for file in ds.encoded(row, "image"), minimal_jpeg.original(data, *minimal_reader.stored_shape(cell)):
+                assert hashlib.sha256(file).hexdigest() == ds[row]["file"]
 
 
 def test_regions_of_committed_tiles_equal_the_whole():
@@ -138,7 +151,7 @@ def test_goldens_hold_every_field_type_dtype_and_codec():
 
 
 def test_goldens_hold_every_encoding_orientation_and_kind_of_tile():
-    assert {encoding for *_, encoding, _ in cells()} == set(range(8))
+    assert {encoding for *_, encoding, _ in cells()} == set(range(9))
     assert {orientation for *_, encoding, orientation in cells() if encoding == 3} == set(range(1, 9))
     tiled = {
         (encoding, field["dtype"], channels)
@@ -153,7 +166,10 @@ def test_goldens_hold_every_encoding_orientation_and_kind_of_tile():
 
 def test_only_datasets_that_use_a_feature_list_it(fresh):
     features = {name: minimal_reader.manifest(fresh / name)["features"] for name in DATASETS}
-    assert {name: listed for name, listed in features.items() if listed} == {"extensions": ["avif-jpeg2000", "json-of"]}
+    assert {name: listed for name, listed in features.items() if listed} == {
+        "extensions": ["avif-jpeg2000", "json-of"],
+        "jpeg_tiles": ["jpeg-tiles"],
+    }
 
 
 def test_goldens_hold_several_blocks_shards_and_parts_and_borrowed_shards():

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import simplejpeg
 from PIL import Image, ImageOps
 from pycocotools import mask as coco
 
@@ -287,7 +288,33 @@ def extensions(folder):
     return write(folder, schema, samples, exif="apply")
 
 
-BUILDERS = tiles, files, channels, annotations, numbers, blocks, history, repaired, extensions
+def jpeg_files():
+    y, x = np.indices((67, 83))
+    noise = np.frombuffer(hashlib.shake_128(b"noise").digest(67 * 83 * 3), "uint8").reshape(67, 83, 3)
+    pixels = np.where((x < 32)[..., None], noise // 2, smooth(67, 83, 3) * (y > 40)[..., None] + np.uint8(20))
+    picture = Image.fromarray(pixels)
+    files = {name: simplejpeg.encode_jpeg(pixels, 75, "RGB", name) for name in ("444", "422", "420", "440", "411")}
+    return files | {
+        "grey": saved(picture.convert("L"), "JPEG", quality=100),
+        "turned": saved(picture, "JPEG", 6, quality=85, optimize=True, comment="turned " * 99),
+        "restarts": saved(picture, "JPEG", restart_marker_blocks=2),
+        "progressive": saved(
+            picture, "JPEG", quality=85, progressive=True, restart_marker_rows=2, comment="scans " * 99
+        ),
+        "trailing": saved(picture, "JPEG", comment="a comment")[:-2] + b"\0\0\xff\xd9 and more",
+    }
+
+
+def jpeg_tiles(folder):
+    """`file` has the SHA-256 of each original."""
+    samples = {
+        key: {"image": exact(file, "L" if key == "grey" else "RGB"), "file": hashlib.sha256(file).hexdigest()}
+        for key, file in jpeg_files().items()
+    }
+    return write(folder, {"image": shardrec.Image(), "file": str}, samples)
+
+
+BUILDERS = jpeg_tiles, tiles, files, channels, annotations, numbers, blocks, history, repaired, extensions
 DATASETS = {build.__name__: build for build in BUILDERS}
 
 

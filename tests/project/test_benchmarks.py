@@ -33,7 +33,7 @@ NAMES = [case.name for case in cases(Workspace(Path(), Path(), quick=True))]
 @pytest.fixture(scope="module")
 def work(tmp_path_factory):
     data, rng = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
-    for name in "cityscapes/train/city", "coco", "imagenet", "kodak", "large":
+    for name in "cityscapes/train/city", "coco", "imagenet", "kodak", "large", "wider", "bccd":
         (data / name).mkdir(parents=True)
     for number in range(2):
         image, ids = pictures.aerial(rng, 600)[:540], np.full((540, 600), 7, np.uint8)
@@ -42,8 +42,8 @@ def work(tmp_path_factory):
         for kind, pixels in frame.items():
             Image.fromarray(pixels).save(data / f"cityscapes/train/city/city_00000{number}_000019_{kind}.png")
         small = image[: 40 + 20 * number, : 60 - 20 * number]
-        for name, pixels in {"coco/{}.jpg": small, "imagenet/{}.JPEG": small, "kodak/{}.png": small}.items():
-            Image.fromarray(pixels).save(data / name.format(number))
+        for name in "coco/{}.jpg", "imagenet/{}.JPEG", "kodak/{}.png", "wider/{}.jpg", "bccd/{}.jpg":
+            Image.fromarray(small).save(data / name.format(number))
         Image.fromarray(image).save(data / f"large/{number}.jpg")
     return Workspace(data, tmp_path_factory.mktemp("work"), quick=True)
 
@@ -67,14 +67,22 @@ def test_a_case_gives_the_figures_that_its_targets_need(work, name):
 
 def test_the_command_prints_tables_and_saves_every_round(work, tmp_path):
     command = [sys.executable, "-m", "benchmarks", work.data, "--quick", "--work", work.root, "--seconds", "0"]
-    command += ["--rounds", "2", "--json", tmp_path / "out.json", "--only", "jpeg/true*/loader", "jpeg/true*/libjpeg*"]
+    command += [
+        "--rounds",
+        "2",
+        "--json",
+        tmp_path / "out.json",
+        "--only",
+        "jpeg/coco-bare/loader",
+        "jpeg/coco-b*/libjpeg*",
+    ]
     printed = subprocess.run(command, cwd=REPOSITORY, check=True, capture_output=True, text=True).stdout
     (case,) = json.loads((tmp_path / "out.json").read_text())["cases"]
     rates = {result["name"]: [figures[RATE] for figures in result["rounds"]] for result in case["results"]}
     assert {name: len(rounds) for name, rounds in rates.items()} == {"Loader": 2, "libjpeg-turbo": 2}
-    assert [target["value"] for target in case["targets"]] == [
-        None,
+    assert [target["value"] for target in case["targets"][:2]] == [
         pytest.approx(sum(rates["Loader"]) / sum(rates["libjpeg-turbo"])),
+        None,
     ]
     assert "| Loader " in printed
     assert "## Targets" in printed

@@ -159,10 +159,10 @@ def test_the_card_does_not_decode_images_past_its_budget(tmp_path, monkeypatch):
     assert "too large for thumbnails" in ds._repr_html_()
 
 
-def test_a_card_of_ordinary_jpegs_does_not_load_numba(tmp_path):
+def test_a_card_of_kept_jpegs_does_not_load_numba(tmp_path):
     PIL.Image.fromarray(noise(0, (480, 640))).save(tmp_path / "a.jpg")
     values = {"image": tmp_path / "a.jpg", "boxes": [[0, 0, 9, 9]], "masks": [[[0, 0, 9, 0, 9, 9]]]}
-    schema = {"image": shardrec.Image(), "boxes": shardrec.Boxes(), "masks": shardrec.InstanceMasks()}
+    schema = {"image": shardrec.Image(codec="keep"), "boxes": shardrec.Boxes(), "masks": shardrec.InstanceMasks()}
     ds = write(tmp_path / "ds", {"a": values}, schema)
     code = "import sys, shardrec; print('<img' in shardrec.open(sys.argv[1])._repr_html_(), 'numba' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code, ds.path], text=True).split() == ["True", "False"]

@@ -1,4 +1,4 @@
-"""JPEG files, kept as they are. No more of one is decoded than a window needs."""
+"""JPEG files, kept as they are."""
 
 from typing import ClassVar
 
@@ -10,7 +10,6 @@ from shardrec.errors import DamageError
 from shardrec.format.table import Cell, Encoding, Stored
 from shardrec.format.values import StoredValue
 from shardrec.pixels.codecs.files import FileCodec, never_damage
-from shardrec.pixels.codecs.jpeg_crop import cut
 from shardrec.pixels.drawing import draw
 from shardrec.pixels.picture import Picture
 from shardrec.pixels.window import Window
@@ -24,16 +23,13 @@ class JpegCodec(FileCodec):
 
     def decode(self, value: StoredValue, window: Window, out: np.ndarray, ids: bool) -> None:
         cell, data = value.cell, value.read()
-        if ids or out.dtype != np.uint8 or cell.channels not in (1, 3):
-            raise DamageError("the index says that this value is a JPEG, which cannot hold it.")
-        # The decoder itself turns grey into RGB.
-        channels = 3 if out.shape[2] == 3 else cell.channels
+        channels = decoded_channels(cell, out, ids)
         is_whole = cell.orientation == 1 and window == Window.crop(0, 0, cell.height, cell.width)
         with never_damage():
             if is_whole and out.shape[1:] == (cell.width, channels):
                 imagefiles.decode_turbo(data, channels, 1, out[: cell.height])
             else:
-                _decode_part(data, cell, window, channels, out)
+                _decode_and_draw(data, cell, window, channels, out)
 
     def original_is_plain(self, cell: Cell, original: bytes) -> bool:
         with never_damage():
@@ -44,20 +40,24 @@ class JpegCodec(FileCodec):
         return Encoding.JPEG
 
 
-def _decode_part(data: bytes, cell: Cell, window: Window, channels: int, out: np.ndarray) -> None:
-    reduce, corner = reduction(cell, window), (0, 0)
-    size = (cell.width, cell.height) if cell.orientation > 4 else (cell.height, cell.width)
-    if cell.orientation == 1:
-        # Colour is interpolated between blocks, and the filter reaches further at a reduced scale.
-        margin = max(16, 4 * reduce)
-        (top, bottom), (left, right) = window.y.needed(), window.x.needed()
-        rows = max(top - margin, 0), min(bottom + margin, cell.height)
-        columns = max(left - margin, 0), min(right + margin, cell.width)
-        data, corner, size = cut(data, size, (*rows, *columns)) or (data, corner, size)
-    height, width = (-(-side // reduce) for side in size)
+def _decode_and_draw(data: bytes, cell: Cell, window: Window, channels: int, out: np.ndarray) -> None:
+    reduce = reduction(cell, window)
+    height, width = (-(-side // reduce) for side in stored_size(cell))
     pixels = scratch("pixels", height * width * channels).reshape(height, width, channels)
     imagefiles.decode_turbo(data, channels, reduce, pixels)
-    draw(imagefiles.upright(pixels, cell.orientation), window, out, ids=False, corner=corner, reduce=reduce)
+    draw(imagefiles.upright(pixels, cell.orientation), window, out, ids=False, reduce=reduce)
+
+
+def stored_size(cell: Cell) -> tuple[int, int]:
+    """The height and width before the image is turned upright."""
+    return (cell.width, cell.height) if cell.orientation > 4 else (cell.height, cell.width)
+
+
+def decoded_channels(cell: Cell, out: np.ndarray, ids: bool) -> int:
+    """How many channels to decode for `out`. The decoder itself turns grey into RGB."""
+    if ids or out.dtype != np.uint8 or cell.channels not in (1, 3):
+        raise DamageError("the index says that this value is a JPEG, which cannot hold it.")
+    return 3 if out.shape[2] == 3 else cell.channels
 
 
 def reduction(cell: Cell, window: Window) -> int:

@@ -1,0 +1,155 @@
+"""From tiles to pixels, one row of tiles at a time, so that the samples stay in the CPU's cache.
+
+Such a row is a band. Its samples go into one plane for each component. A plane has a further row on top, for the last
+row of the band before, since colour is interpolated between rows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from shardrec.buffers import scratch
+from shardrec.pixels.codecs.jpeg_tiles.colour import RUN, to_rgb
+from shardrec.pixels.codecs.jpeg_tiles.layout import BLOCKS, GROUP, Box, Scale
+from shardrec.pixels.codecs.jpeg_tiles.transform import inverse
+from shardrec.pixels.codecs.jpeg_tiles.unpacking import PADDING, ROOM, sum_differences, unpack_tile
+from shardrec.pixels.codecs.jpeg_tiles.vectors import copy
+from shardrec.pixels.compiled import compiled, inlined, signed
+
+_MARGIN = 2 * RUN  # The spare samples between the rows of a plane, into which a run of pixels may read.
+_NUMBERS = ROOM + 64 * GROUP  # The int16 of working memory: a tile's coefficients, and a group half transformed.
+
+
+class _Planes(NamedTuple):
+    samples: np.ndarray
+    stride: int  # From one row to the next.
+    gap: int  # From one component to the next.
+    origin: int  # Where the band's first sample of Y lies.
+
+
+class Tiles(NamedTuple):
+    """A rectangle of an image's tiles."""
+
+    data: np.ndarray  # Their bytes, column by column.
+    starts: np.ndarray  # Where each of the image's tiles starts in its value, from the rectangle's first tile on.
+    image_rows: int  # How many tiles the whole image has in a column.
+    rows: int
+    columns: int
+
+
+def render(
+    tiles: Tiles, steps: bytes, scale: Scale, size: tuple[int, int], box: Box, out: np.ndarray, corner: tuple[int, int]
+) -> bool:
+    """Decode `box` into the contiguous (H, W, 1 or 3) `out` from `corner` on. Returns whether the tiles are valid.
+
+    `box` and the image's `size` count reduced pixels from the first of `tiles`.
+    """
+    (top, bottom, left, right), (height, width, channels), side = box, out.shape, BLOCKS * scale.size
+    rows_fit = 0 <= top < bottom <= min(size[0], tiles.rows * side) and 0 <= corner[0] <= height - (bottom - top)
+    columns_fit = 0 <= left < right <= min(size[1], tiles.columns * side) and 0 <= corner[1] <= width - (right - left)
+    if not (rows_fit and columns_fit):  # The loops do not check this themselves.
+        return False
+    stride = tiles.columns * side + _MARGIN
+    gap = (side + 2) * stride
+    numbers = scratch("jpeg numbers", 2 * _NUMBERS).view(np.int16)
+    # This has room for three planes, a line of RGB, and the tiles with their padding.
+    work = scratch("jpeg samples", 3 * (gap + stride) + len(tiles.data) + PADDING)
+    target = (corner[0] * width + corner[1]) * channels, width * channels, channels
+    return _render(tiles, steps, scale, size, box, out.reshape(-1), target, numbers, work, stride, gap)
+
+
+@compiled
+def _render(
+    tiles: Tiles, stored_steps: bytes, scale: Scale, size: tuple[int, int], box: Box, out: np.ndarray,
+    target: tuple[int, int, int], numbers: np.ndarray, work: np.ndarray, stride: int, gap: int,
+) -> bool:  # fmt: skip
+    """`target` is where the box starts in the flat `out`, the step from one row to the next, and the channels."""
+    samples, line, data = work[: 3 * gap], work[3 * gap : 3 * (gap + stride)], work[3 * (gap + stride) :]
+    planes = _Planes(samples, stride, gap, stride + _MARGIN)
+    copy(tiles.data, 0, data, 0, len(tiles.data))
+    steps, places = np.empty((3, 64), np.int16), np.empty((3, GROUP // 2), np.int64)
+    for component in range(len(scale.starts)):
+        block_side, columns = scale.colour_size if component else scale.size, scale.blocks[component, 1]
+        for k in range(64):
+            steps[component, k] = stored_steps[64 * component + k]
+        for pair in range(GROUP // 2):
+            places[component, pair] = (2 * pair // columns * stride + 2 * pair % columns) * block_side
+
+    side, (top, bottom, left, right), (corner, out_stride, channels) = BLOCKS * scale.size, box, target
+    delay = scale.down - 1  # A band's last row waits for the next band's colour.
+    for band in range(tiles.rows):
+        first_row, column_start = band * side, 0
+        for column in range(tiles.columns):
+            first_tile = column * tiles.image_rows
+            offset = column_start - signed(tiles.starts[first_tile])
+            start, stop = offset + tiles.starts[first_tile + band], offset + tiles.starts[first_tile + band + 1]
+            column_start = offset + tiles.starts[first_tile + tiles.rows]
+            if not unpack_tile(data, start, stop, scale.end, numbers):
+                return False
+            sum_differences(numbers, scale.starts, scale.blocks)
+            _transform_tile(numbers, scale, steps, places, planes, column, top - first_row, bottom - first_row)
+        if scale.across == 2:
+            _repeat_edges(planes, side // scale.down, (min(size[1], tiles.columns * side) - 1) // 2)
+        ready = bottom if band == tiles.rows - 1 else min(bottom, first_row + side - delay)
+        for y in range(max(top, first_row - delay), ready):
+            row_start = corner + (y - top) * out_stride
+            if channels == 1:
+                copy(samples, planes.origin + (y - first_row) * stride + left, out, row_start, right - left)
+            else:
+                _write_row(planes, scale, y, first_row, size[0], left, right, line, out[row_start:])
+        for component in range(3 * delay):
+            above = component * gap + _MARGIN // 2
+            copy(samples, above + (side // 2 if component else side) * stride, samples, above, stride)
+    return True
+
+
+@inlined
+def _transform_tile(
+    numbers: np.ndarray, scale: Scale, steps: np.ndarray, places: np.ndarray, planes: _Planes, column: int, top: int,
+    bottom: int,
+) -> None:  # fmt: skip
+    """Fill a tile's part of the planes, as far as the band's rows from `top` to `bottom` need it."""
+    halfway, stride = numbers[ROOM:], planes.stride
+    for component in range(len(scale.starts)):
+        size, down = (scale.colour_size, scale.down) if component else (scale.size, 1)
+        blocks_down, blocks_across = scale.blocks[component, 0], scale.blocks[component, 1]
+        corner = planes.origin + component * planes.gap + column * blocks_across * size
+        starts, rows = scale.starts[component], GROUP // blocks_across * size
+        for group in range(blocks_down * blocks_across // GROUP):
+            # Interpolation reaches one row of pixels further each way.
+            if (group + 1) * rows * down > top - down + 1 and group * rows * down < bottom + down - 1:
+                blocks, plane = numbers[group * GROUP :], planes.samples[corner + group * rows * stride :]
+                inverse(size, blocks, starts, steps[component], halfway, plane, places[component], stride)
+
+
+@inlined
+def _repeat_edges(planes: _Planes, rows: int, last: int) -> None:
+    """Give the first and the `last` sample of each row of colour a neighbour that equals it."""
+    samples = planes.samples
+    for component in range(1, 3):
+        for row in range(rows):
+            start = planes.origin + component * planes.gap + row * planes.stride
+            samples[start - 1], samples[start + last + 1] = samples[start], samples[start + last]
+
+
+@inlined
+def _write_row(
+    planes: _Planes, scale: Scale, y: int, first_row: int, height: int, left: int, right: int, line: np.ndarray,
+    out: np.ndarray,
+) -> None:  # fmt: skip
+    """Write the pixels of row `y` from `left` to `right` as RGB. The band starts at `first_row`."""
+    (samples, stride, gap, origin), lower = planes, y & 1
+    near = far = y - first_row
+    if scale.down == 2:
+        near = (y - first_row) >> 1
+        far = (min(max(y + scale.reach * (4 * lower - 2), 0), height - 1) - first_row) >> 1
+    across = scale.across if len(scale.starts) == 3 else 0
+    first = left & -scale.across  # A run starts where a sample of colour does.
+    # Runs go straight to `out` while they lie inside it, and the rest by way of `line`.
+    direct = (right - left) // RUN if first == left else 0
+    rest = first + direct * RUN
+    for x, runs, pixels in (first, direct, out), (rest, (right - rest + RUN - 1) // RUN, line):
+        luma, colour = origin + (y - first_row) * stride + x, origin + gap + (x >> scale.across // 2)
+        own, other = colour + near * stride, colour + far * stride
+        to_rgb(across, scale.down, scale.reach, samples, luma, own, other, gap, lower, pixels, runs)
+    copy(line, 3 * (left - first), out, 3 * direct * RUN, 3 * (right - left - direct * RUN))
