@@ -1,11 +1,11 @@
-"""Random numbers as a pure function of (seed, epoch, stream, position), the same on any thread and any NumPy.
+"""Random numbers as a pure function of (seed, epoch, stream, ordinal), the same on any thread and any NumPy.
 
 All arithmetic is modulo 2**64, so any integer is a seed. `mix` is the output function of SplitMix64:
 
     mix(z): z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9; z = (z ^ z >> 27) * 0x94D049BB133111EB; return z ^ z >> 31
 
     key  = mix(mix(seed + GAMMA) + epoch * GAMMA)               GAMMA  = 0x9E3779B97F4A7C15
-    bits = mix(key + stream * STRIDE + (position + 1) * GAMMA)  STRIDE = 0xD1B54A32D192ED03
+    bits = mix(key + stream * STRIDE + (ordinal + 1) * GAMMA)  STRIDE = 0xD1B54A32D192ED03
 
 Streams 0 to 15 order samples; those from 16 up belong to transforms.
 """
@@ -22,19 +22,19 @@ _BLOCK = 2**14
 _ROUNDS = 8
 
 
-def bits(seed: int, epoch: int, stream: int | np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """64 random bits for each position. An array of streams broadcasts against the positions."""
+def bits(seed: int, epoch: int, stream: int | np.ndarray, ordinals: np.ndarray) -> np.ndarray:
+    """64 random bits for each ordinal. An array of streams broadcasts against the ordinals."""
     key = _mix((_mix((int(seed) + _GAMMA) & _MASK) + int(epoch) * _GAMMA) & _MASK)
     # Unlike the operators, these functions wrap round without a warning on scalars too.
-    state = np.add(_times(positions, _GAMMA), np.add(_times(stream, _STRIDE), np.uint64((key + _GAMMA) & _MASK)))
+    state = np.add(_times(ordinals, _GAMMA), np.add(_times(stream, _STRIDE), np.uint64((key + _GAMMA) & _MASK)))
     state = np.asarray(state)
     _mix(state.reshape(-1) if state.ndim == 0 else state)
     return state
 
 
-def uniform(seed: int, epoch: int, stream: int | np.ndarray, positions: np.ndarray) -> np.ndarray:
+def uniform(seed: int, epoch: int, stream: int | np.ndarray, ordinals: np.ndarray) -> np.ndarray:
     """The top 53 of `bits`, as a fraction in [0, 1)."""
-    return (bits(seed, epoch, stream, positions) >> 11) * 2.0**-53
+    return (bits(seed, epoch, stream, ordinals) >> 11) * 2.0**-53
 
 
 def permutation(size: int, seed: int, epoch: int, stream: int, start: int = 0, stop: int | None = None) -> np.ndarray:

@@ -148,7 +148,7 @@ class _Pool:
     def close(self, patience: float | None) -> None:
         """Drop the waiting tasks, and wait for the running ones for up to `patience` seconds."""
         _open_pools().discard(self)
-        if os.getpid() != self._process or self._stop.is_set():
+        if self._stop.is_set() or os.getpid() != self._process:  # Late in an exit, `os` may be gone.
             return
         self._stop.set()
         for _ in self._threads:

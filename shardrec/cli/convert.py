@@ -82,7 +82,7 @@ def _details(split: SplitReport) -> Iterator[str]:
 
 def _as_json(report: Report) -> str:
     splits = {
-        name: vars(split) | {"schema": split.schema.specs(), "notes": vars(split.notes)}
+        name: vars(split) | {"schema": split.schema.as_json(), "notes": vars(split.notes)}
         for name, split in report.splits.items()
     }
     return json.dumps(vars(report) | {"splits": splits})

@@ -36,7 +36,7 @@ def _facts(ds: Dataset) -> dict[str, Any]:
         "samples": len(ds),
         "bytes": ds.stored_bytes,
         "shards": view_of(ds).shard_count,
-        "fields": [spec | summary.facts(ds, spec["name"]) for spec in ds.schema.specs()],
+        "fields": [spec | summary.facts(ds, spec["name"]) for spec in ds.schema.as_json()],
         "notes": vars(ds.notes),
         "metadata": ds.metadata,
     }

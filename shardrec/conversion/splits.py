@@ -42,7 +42,7 @@ class SplitJob:
         schema.check_complete()
         self.name, self.split, self.store, self.settings = name, split, out.child(name), settings
         self.encoder = Encoder(schema, settings.exif, exif, settings.max_side)
-        described = ascii(((name, kind, *identity), schema.specs(), len(split.items)))
+        described = ascii(((name, kind, *identity), schema.as_json(), len(split.items)))
         self.fingerprint = hashlib.sha256(described.encode()).hexdigest()[:32]
         origin = {"converter": kind, "split": name, "fingerprint": self.fingerprint}
         self.metadata = split.metadata | {"conversion": origin}

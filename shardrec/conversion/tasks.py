@@ -88,8 +88,8 @@ class _Fetched:
         return self.data
 
 
-def _fetch(schema: Schema, run: Run) -> Run:
-    """The run with the bytes that decoding it will need, and not only those of its files.
+def _with_memory_estimate(schema: Schema, run: Run) -> Run:
+    """The run, with an estimate of the memory that decoding it needs.
 
     Only a file's header tells how many pixels it has. Measuring every small file would take a third longer,
     so the run's heaviest item stands for all. Its images are kept, so that they are read only once.
@@ -130,7 +130,7 @@ class ShardTask:
     def finished(self) -> Summary | None:
         """The shard as an earlier run left it, if that is whole."""
         try:
-            return read_summary(self.store, self.file, self.encoder.schema.layout())
+            return read_summary(self.store, self.file, self.encoder.schema.column_types())
         except ShardrecError:
             return None
 
@@ -141,13 +141,12 @@ class ShardTask:
             return [encode_item(self.encoder, item) for item in run.items]
 
         item_runs, depth = runs(self.items, _RUN_BYTES, _RUN_ITEMS), 2 * threads + 8
-        fetched = ahead(
-            partial(_fetch, self.encoder.schema), item_runs, threads, size_of=attrgetter("bytes"), budget=_FETCHED_BYTES
-        )
+        estimate = partial(_with_memory_estimate, self.encoder.schema)
+        fetched = ahead(estimate, item_runs, threads, size_of=attrgetter("bytes"), budget=_FETCHED_BYTES)
         encoded = ahead(encode_run, fetched, threads, depth, size_of=attrgetter("bytes"))
         skipped, oddities = [], self.oddities.copy()
-        layout = self.encoder.schema.layout()
-        with ShardWriter(self.store, self.origin, layout, self.number) as shard, closing(fetched), closing(encoded):
+        shard = ShardWriter(self.store, self.origin, self.encoder.schema.column_types(), self.number)
+        with shard, closing(fetched), closing(encoded):
             for outcomes in encoded:
                 check_stop()
                 for result, odd in outcomes:

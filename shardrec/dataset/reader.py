@@ -54,7 +54,7 @@ class Reader:
         found = {name: self._find(name, row) for name in (self._fields if names is None else names)}
         values: dict[str, Any] = dict.fromkeys(found)
         survivors: dict[str, Survivors | None] = {}
-        name, stored = next(iter(found.items()), (None, None))
+        name, stored = next(iter(found.items()), (None, None))  # What an error before the loop is blamed on.
         try:
             if self._reads_wait:
                 in_shards = [value for value in found.values() if isinstance(value, ShardValue)]

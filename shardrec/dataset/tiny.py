@@ -30,7 +30,7 @@ class TinyImages:
         if self._kept is not None:
             return self._kept.take(rows, axis=0)
         first = Cell._make(self._catalog.cells(self._name).item(rows[0]))
-        if first.height * first.width > TINY:
+        if first.height * first.width > TINY:  # This quick test turns most images away, and the codec the rest.
             return None
         if (images := self._read(rows)) is not None:
             self._until_kept -= len(rows)

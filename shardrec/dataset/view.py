@@ -148,7 +148,8 @@ class View:
                 continue
             # The first rows settle it for most datasets.
             for cells in self.take(slice(64)).cells(name), self.cells(name):
-                if math.prod(int(cells[side].max(initial=0)) for side in ("height", "width", "channels")) > TINY:
+                largest = [int(cells[side].max(initial=0)) for side in ("height", "width", "channels")]
+                if math.prod(largest) * np.dtype(field.dtype).itemsize > TINY:
                     return False
         return True
 

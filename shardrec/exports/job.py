@@ -102,7 +102,7 @@ class ExportJob(ExitStack):
         return name
 
     def save_schema(self) -> None:
-        self.save("schema.json", json.dumps({"shardrec_fields": self.ds.schema.specs()}, indent=1).encode())
+        self.save("schema.json", json.dumps({"shardrec_fields": self.ds.schema.as_json()}, indent=1).encode())
 
 
 def as_json(value: Any) -> bytes | None:

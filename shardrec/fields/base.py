@@ -97,7 +97,7 @@ class Field:
     # Writing. `size` is that of the sample's image.
 
     def check(self, value: Any, size: Size | None) -> Any:
-        """The value in normal form, sharing no memory with the caller's. Only this step may refuse it."""
+        """The value in normal form, sharing no memory with the caller's. `encode` must accept the result."""
         raise NotImplementedError
 
     def oddities(self, checked: Any, size: Size | None) -> dict[str, int]:

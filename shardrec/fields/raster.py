@@ -37,7 +37,7 @@ class Raster(Field):
     height_axis = 0
     holds_ids: ClassVar[bool] = False  # Whether pixels name things, and so must never be blended.
     has_own_size: ClassVar[bool] = False  # Whether a value may differ in size from its sample's first image.
-    # Whether `draw` only moves pixels, as it does unless it is overridden. Tiny values are then drawn many at once.
+    # Set this if `draw` is not overridden. Tiny values then bypass it, and are drawn many at once.
     draws_plainly: ClassVar[bool] = False
 
     def __post_init__(self) -> None:

@@ -13,7 +13,7 @@ from shardrec.fields.opaque import plain, utf8
 from shardrec.fields.raster import Raster
 from shardrec.fields.types import Array, Boxes, Bytes, InstanceMasks, Json, Text
 from shardrec.format.packing import parsing
-from shardrec.format.table import CELL, COUNT, KEY_LAYOUT, needs_upgrade
+from shardrec.format.table import CELL, COUNT, KEY_COLUMNS, needs_upgrade
 
 RESERVED = ("key", "index", "valid", "source_mapping", "source_size")
 FIELD_TYPES: dict[str, type[Field]] = {name: kind for name, kind in vars(types).items() if isinstance(kind, type)}
@@ -89,9 +89,9 @@ class Schema(Mapping[str, Field]):
                     cause = f"the {what} differ in {option.name}: {ours!r:.200} against {theirs!r:.200}."
                     raise UsageError(cause, field=name)
 
-    def layout(self) -> dict[str, np.dtype]:
+    def column_types(self) -> dict[str, np.dtype]:
         """The index columns of these fields."""
-        columns = dict(KEY_LAYOUT)
+        columns = dict(KEY_COLUMNS)
         for name, field in self.items():
             if field.in_shard:
                 columns[f"{name}/cells"] = CELL
@@ -99,7 +99,7 @@ class Schema(Mapping[str, Field]):
                 columns |= {f"{name}/counts": COUNT, f"{name}/items": field.item_type}
         return columns
 
-    def specs(self) -> list[dict[str, Any]]:
+    def as_json(self) -> list[dict[str, Any]]:
         """The schema as it is stored."""
         return [{"name": name, "type": type(f).__name__, **plain(f.options())} for name, f in self.items()]
 

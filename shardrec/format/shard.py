@@ -12,7 +12,7 @@ from shardrec.format.packing import crc, natural, parsing
 from shardrec.format.table import (
     CELL,
     LOOKUP,
-    Layout,
+    ColumnTypes,
     Ragged,
     Record,
     Table,
@@ -97,11 +97,11 @@ def shard_end(file: FileId, rows: int, notes: Notes) -> bytes:
 
 
 def pack_block(
-    file: FileId, layout: Layout, samples: Sequence[Record], first_row: int, offset: int
+    file: FileId, column_types: ColumnTypes, samples: Sequence[Record], first_row: int, offset: int
 ) -> tuple[list[bytes], Table]:
     """The bytes of a block that will start at `offset`, and its table."""
-    table = tabulate(layout, samples)
-    names = [column.removesuffix("/cells") for column in layout if column.endswith("/cells")]
+    table = tabulate(column_types, samples)
+    names = [column.removesuffix("/cells") for column in column_types if column.endswith("/cells")]
     payloads = [sample[name].payload for sample in samples for name in names]
     columns = {column: [len(values), pack_column(values)] for column, values in table.items()}
     meta = {"kind": "block", "first": first_row, "rows": len(samples), "columns": columns}
@@ -109,10 +109,10 @@ def pack_block(
     return [start, *payloads], _shifted(table, offset + len(start))
 
 
-def unpack_block(layout: Layout, frame: Frame) -> Table:
+def unpack_block(column_types: ColumnTypes, frame: Frame) -> Table:
     with parsing("block"):
         rows, table = natural(frame.meta["rows"]), {}
-        for column, dtype in layout.items():
+        for column, dtype in column_types.items():
             length, data = frame.meta["columns"][column]
             table[column] = unpack_column(column, dtype, data, length, rows)
         offsets, sizes = in_file_order(table, "offset"), in_file_order(table, "size").astype(np.uint64)
@@ -139,16 +139,16 @@ def key_lookup(keys: Ragged) -> np.ndarray:
     return np.sort(hashes << 32 | np.arange(len(hashes), dtype=LOOKUP))
 
 
-def pack_index(origin: Origin, layout: Layout, shards: Sequence[Summary]) -> list[bytes]:
+def pack_index(origin: Origin, column_types: ColumnTypes, shards: Sequence[Summary]) -> list[bytes]:
     tables = [table for shard in shards for table in shard.tables]
 
     def column(name: str) -> np.ndarray:
         if name != "key/lookup":
-            return join(layout[name], [table[name] for table in tables])
+            return join(column_types[name], [table[name] for table in tables])
         return key_lookup(Ragged(column("key/counts"), column("key/items")))
 
     directory, pieces, offset = {}, [], 0
-    for name in [*layout, "key/lookup"]:
+    for name in [*column_types, "key/lookup"]:
         values = column(name)
         pieces.append(pack_column(values))
         directory[name] = [len(values), offset, len(pieces[-1]), crc(pieces[-1])]

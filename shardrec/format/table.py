@@ -57,8 +57,19 @@ COUNT = np.dtype("<i4")  # The number of a sample's items, or -1 where the value
 LOOKUP = np.dtype("<u8")  # The CRC of a key, then its row, in 32 bits each.
 
 Table: TypeAlias = dict[str, np.ndarray]
-Layout: TypeAlias = Mapping[str, np.dtype]  # The type of each column.
-KEY_LAYOUT: Layout = {"key/counts": COUNT, "key/items": np.dtype("u1")}
+ColumnTypes: TypeAlias = Mapping[str, np.dtype]  # The type of each column.
+KEY_COLUMNS: ColumnTypes = {"key/counts": COUNT, "key/items": np.dtype("u1")}
+
+
+def sizes_of(cells: np.ndarray, rows: Any) -> np.ndarray:
+    """(N, 2): the height and width in these rows. They are a cell's third word, and one look-up is quicker than two."""
+    return np.ascontiguousarray(cells.view("<u8")[2::4][rows]).view("<u4").reshape(-1, 2)
+
+
+def are_alike(cells: np.ndarray) -> bool:
+    """Whether all have one shape, tiling and encoding, which are a cell's last two words."""
+    words = cells.view("<u8").reshape(len(cells), -1)[:, 2:]
+    return bool((words == words[0]).all())
 
 
 class Stored(NamedTuple):
@@ -129,10 +140,10 @@ class Ragged(Sequence[Any]):
         return (crc(data[start:end]) for start, end in pairwise(self.starts.data))
 
 
-def tabulate(layout: Layout, samples: Sequence[Record]) -> Table:
+def tabulate(column_types: ColumnTypes, samples: Sequence[Record]) -> Table:
     """The columns of some samples, with offsets as if their payloads lay end to end from 0, sample by sample."""
     table: Table = {}
-    for column, dtype in layout.items():
+    for column, dtype in column_types.items():
         name, _, kind = column.rpartition("/")
         values = [sample[name] for sample in samples]
         if kind == "cells":

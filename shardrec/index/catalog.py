@@ -11,7 +11,7 @@ from shardrec.errors import DamageError
 from shardrec.fields import Raster, Schema
 from shardrec.format.manifest import Manifest
 from shardrec.format.packing import crc
-from shardrec.format.table import LOOKUP, Cell, Ragged, join
+from shardrec.format.table import LOOKUP, Cell, Ragged, join, sizes_of
 from shardrec.index.files import Index, read_manifest
 from shardrec.index.values import DatasetFile, ShardValue
 from shardrec.storage import Store
@@ -38,7 +38,7 @@ class Catalog:
             first_field = manifest.schema[0]["name"]
             self._key_parts += [(start, index) for start, index in parts if first_field in index.part.fields]
             self.rows += manifest.rows
-        self._layout = schema.layout()
+        self._column_types = schema.column_types()
         self._loaded: dict[tuple[str, Any], Any] = {}
 
     @classmethod
@@ -98,8 +98,7 @@ class Catalog:
     def shapes(self, name: str, rows: Any, rank: int = 3) -> np.ndarray:
         """Stored (height, width, channels)."""
         cells = self.cells(name)
-        # A cell's third word of 64 bits holds its height and width, and one look-up is much quicker than two.
-        sizes = np.ascontiguousarray(cells.view("<u8")[2::4][rows]).view("<u4").reshape(-1, 2)
+        sizes = sizes_of(cells, rows)
         shapes = np.empty((len(sizes), rank), np.int64)
         shapes[:, :2] = sizes
         if rank == 3:
@@ -140,7 +139,7 @@ class Catalog:
 
     def _column(self, name: str, kind: str) -> np.ndarray:
         column = f"{name}/{kind}"
-        dtype = self._layout[column]
+        dtype = self._column_types[column]
         values = join(dtype, [index.column(column, dtype) for _, index in self._parts_of(name)])
         values.flags.writeable = False
         return values

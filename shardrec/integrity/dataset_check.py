@@ -13,7 +13,7 @@ from shardrec.fields import Schema
 from shardrec.format.frames import FileId
 from shardrec.format.manifest import Part
 from shardrec.format.shard import Origin, in_file_order, key_lookup
-from shardrec.format.table import KEY_LAYOUT, LOOKUP, Table
+from shardrec.format.table import KEY_COLUMNS, LOOKUP, Table
 from shardrec.index.files import Directory
 from shardrec.integrity.lineage import Lineage, count_shards, trace
 from shardrec.integrity.shard_check import BlockCheck, SampleTable, ShardCheck, check_frames, check_values
@@ -62,9 +62,9 @@ class CommitCheck:
 
     def indexed_keys(self) -> list[str]:
         """The keys that the index lists, if that much of it is whole."""
-        if not KEY_LAYOUT.keys() <= self.columns.keys():
+        if not KEY_COLUMNS.keys() <= self.columns.keys():
             return []
-        return SampleTable({name: self.columns[name] for name in KEY_LAYOUT}).keys()
+        return SampleTable({name: self.columns[name] for name in KEY_COLUMNS}).keys()
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def _check_commit(commit: CommitCheck, deep: bool, threads: int, advance: Callab
 
     def check_shard(number: int) -> ShardCheck:
         file = Suspect(store, commit.origin.shard(number))
-        return check_frames(file, schema.layout(), indexed and indexed.slice(*row_spans[number]))
+        return check_frames(file, schema.column_types(), indexed and indexed.slice(*row_spans[number]))
 
     def blocks() -> Generator[BlockCheck, None, None]:
         count = len(row_spans) if directory else count_shards(store, commit.origin, commit.part)
@@ -143,19 +143,19 @@ def _check_commit(commit: CommitCheck, deep: bool, threads: int, advance: Callab
 
 def _check_index(commit: CommitCheck, schema: Schema, deep: bool) -> SampleTable | None:
     """Fill in the commit's `directory` and `columns`. Returns the index's table if all its columns are whole."""
-    file, layout = commit.index, schema.layout()
+    file, column_types = commit.index, schema.column_types()
     try:
         frame = file.frame()
         directory = commit.directory = Directory.parse(frame, commit.part)
         if file.size != frame.end or (commit.part and file.size != commit.part.index_bytes):
             file.report(file.cut().cause if file.size < frame.end else "the file is not as long as it was written.")
-        for name, dtype in (layout | {"key/lookup": LOOKUP}).items():
+        for name, dtype in (column_types | {"key/lookup": LOOKUP}).items():
             try:
                 commit.columns[name] = directory.column(file.read, name, dtype)
             except DamageError as error:
                 file.report(error.cause)
         lookup = commit.columns.pop("key/lookup", None)
-        if commit.columns.keys() != layout.keys():
+        if commit.columns.keys() != column_types.keys():
             return None
         table = SampleTable(commit.columns)
         if deep and lookup is not None and not np.array_equal(lookup, key_lookup(table.items["key"])):

@@ -114,7 +114,8 @@ def _publish(ledger: Ledger, found: DatasetCheck, losses: Losses) -> list[str]:
         rows_of_field.update(dict.fromkeys(part.fields, part.rows))
     last = found.commits[-1].origin
     with parsing("metadata"):
-        manifest = Manifest(last.dataset, len(survivors), last.metadata, tuple(parts), schema.specs(), features).pack()
+        fields = schema.as_json()
+        manifest = Manifest(last.dataset, len(survivors), last.metadata, tuple(parts), fields, features).pack()
     Manifest.unpack(manifest)  # A manifest that readers would refuse must not be published.
     if ledger.manifest is not None and not found.lineage.manifest:
         kept.append(keep_manifest(store, ledger.manifest))
@@ -163,12 +164,12 @@ def _write_shards(store: Store, old: CommitCheck, origin: Origin, survivors: set
         if origin.holders[number] != origin.commit:
             summaries.append(shard.summary())
             continue
-        with ShardWriter(store, origin, schema.layout(), number) as writer:
+        with ShardWriter(store, origin, schema.column_types(), number) as writer:
             for block in shard.blocks:
                 for record in _surviving_records(block, survivors):
                     writer.add(record)
             summaries.append(writer.finish(shard.notes))
-    with ShardWriter(store, origin, schema.layout(), len(summaries)) as writer:
+    with ShardWriter(store, origin, schema.column_types(), len(summaries)) as writer:
         summaries.append(writer.finish(Notes.total([_notes_only_in_index(old), losses])))
     return summaries
 

@@ -10,7 +10,7 @@ from shardrec.fields import Schema
 from shardrec.format.frames import FileId, mismatch
 from shardrec.format.packing import crc, natural, parsing
 from shardrec.format.shard import Notes, Origin, Summary, in_file_order, unpack_block
-from shardrec.format.table import Cell, Layout, Ragged, Table
+from shardrec.format.table import Cell, ColumnTypes, Ragged, Table
 from shardrec.index.values import DatasetFile, ShardValue
 from shardrec.integrity.suspect import Problem, Suspect
 from shardrec.storage import Store
@@ -68,12 +68,12 @@ class ShardCheck:
         return Summary(self.file.size, [block.table.columns for block in self.blocks], self.notes)
 
 
-def read_summary(store: Store, id: FileId, layout: Layout) -> Summary:
+def read_summary(store: Store, id: FileId, column_types: ColumnTypes) -> Summary:
     """What `ShardWriter.finish` returned for this shard. Raises `DamageError` unless the shard is whole.
 
     Its values are checked too, except in a store whose reads wait, where that would cost as much as writing them.
     """
-    shard = check_frames(Suspect(store, id), layout, None)
+    shard = check_frames(Suspect(store, id), column_types, None)
     if store.parallel_reads(0) == 1:
         for block in shard.blocks:
             check_values(block)
@@ -82,7 +82,7 @@ def read_summary(store: Store, id: FileId, layout: Layout) -> Summary:
     return shard.summary()
 
 
-def check_frames(file: Suspect, layout: Layout, indexed: SampleTable | None) -> ShardCheck:
+def check_frames(file: Suspect, column_types: ColumnTypes, indexed: SampleTable | None) -> ShardCheck:
     """Check all of a shard but its values. `indexed` is what the index says of it, if the index is whole."""
     shard, next_row = ShardCheck(file), 0
 
@@ -101,7 +101,7 @@ def check_frames(file: Suspect, layout: Layout, indexed: SampleTable | None) -> 
                 elif frame.meta["kind"] == "end":
                     shard.count, shard.notes = natural(frame.meta["rows"]), Notes.parse(frame.meta)
                 else:
-                    first, table = natural(frame.meta["first"]), SampleTable(unpack_block(layout, frame))
+                    first, table = natural(frame.meta["first"]), SampleTable(unpack_block(column_types, frame))
                     if first < next_row:
                         raise ValueError("it repeats samples")
                     skip_to(first)

@@ -52,8 +52,11 @@ class Decoding:
     def decode(self, places: range) -> None:
         """Read these outputs."""
         unread = [name for name in self._specs if name not in self._arrays]
-        unread += [name for name in self._shapes if not self._decode_at_once(name, slice(places.start, places.stop))]
-        if self._arrays and not unread:
+        for name in self._shapes:
+            was_tiny = self._decode_at_once(name, slice(places.start, places.stop))
+            if not was_tiny:
+                unread.append(name)
+        if self._arrays and not unread:  # With no fields at all, `map=` still needs its empty samples.
             return
         for place in places:
             if self.valid[place]:

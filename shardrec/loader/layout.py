@@ -15,7 +15,7 @@ _FIRST_TRANSFORM_STREAM = 17
 
 
 class BatchLayout(NamedTuple):
-    """The first four fields have an entry for each output, which describes the sample of its first patch."""
+    """There is one entry for each output. An output's patches after its first are in `further`."""
 
     step: Step
     rows: np.ndarray
@@ -30,19 +30,19 @@ class BatchLayout(NamedTuple):
 
 
 def lay_out(view: View, transforms: Sequence[Transform], seed: int, epoch: int, step: Step) -> BatchLayout:
-    rows = view.selection.rows(step.indices)
+    rows = view.selection.rows(step.positions)
     sizes = view.reader.sizes(rows)
     if not transforms:
         return BatchLayout(step, rows, sizes, None)
     streams = _FIRST_TRANSFORM_STREAM + np.arange(count_draws(transforms))
-    uniform = draws.uniform(seed, epoch, streams, step.positions[:, None])
-    patches = compose(transforms, view, step.indices, sizes, uniform)
-    if patches.positions is step.indices:  # Each sample gives one output, through one patch.
+    uniform = draws.uniform(seed, epoch, streams, step.ordinals[:, None])
+    patches = compose(transforms, view, step.positions, sizes, uniform)
+    if patches.positions is step.positions and patches.outputs is patches.owners:  # Each sample is one output.
         return BatchLayout(step, rows, sizes, patches.geometry)
 
     is_first = np.diff(patches.outputs, prepend=-1) > 0
     rows, owners = view.selection.rows(patches.positions), patches.owners[is_first]
-    outputs = Step(patches.positions[is_first], step.valid[owners], step.positions[owners])
+    outputs = Step(patches.positions[is_first], step.valid[owners], step.ordinals[owners])
     further = patches.outputs[~is_first], rows[~is_first], patches.geometry.take(~is_first)
     first_rows, geometry = rows[is_first], patches.geometry.take(is_first)
     return BatchLayout(

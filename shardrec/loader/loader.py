@@ -16,7 +16,7 @@ from shardrec.loader.maker import BatchMaker
 from shardrec.loader.plan import Plan
 from shardrec.loader.progress import Cursor
 from shardrec.loader.samplers import USE_THE_LOADER, PositionSampler, SamplerMethod, StepSampler
-from shardrec.loader.spec import Padding
+from shardrec.loader.spec import Padding, round_up
 from shardrec.loader.steps import Steps
 from shardrec.loader.user_map import Function
 from shardrec.transforms import Transform
@@ -71,6 +71,11 @@ class Loader:
         if "_engine" in vars(self) and name in Loader.__dataclass_fields__:
             raise UsageError(f"{name} is fixed once a loader is built.", hint="Build another.")
         super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        # Keras shows this when it refuses a loader.
+        advice = "; Keras takes shardrec.keras.dataset(...) instead" if "keras" in sys.modules else ""
+        return f"<Loader of {len(self.dataset):,} samples in batches of {self.batch_size}{advice}>"
 
     def __len__(self) -> int:
         """Steps in an epoch, the same on every rank."""
@@ -163,7 +168,15 @@ class Loader:
         view, own_samples = view_of(self.dataset), (self.epoch_size or len(self.dataset)) // world_size
         tolerance = Tolerance(view, own_samples) if self.on_damage == "fill" else None
         return BatchMaker(
-            view, transforms, list(full_size), self.fill, padding, self.map, self.seed, tolerance, self._convert
+            view,
+            transforms,
+            full_size=list(full_size),
+            fills=self.fill,
+            padding=padding,
+            function=self.map,
+            seed=self.seed,
+            tolerance=tolerance,
+            finish=self._convert,
         )
 
     def _build(self, world_size: int) -> tuple[BatchMaker, Plan]:
@@ -172,7 +185,7 @@ class Loader:
             shapes = maker.bounds.each_largest()
         if self.max_pixels is not None and shapes is not None:
             shapes = shapes if self.pad_to is None else np.broadcast_to(self.pad_to, shapes.shape)
-            shapes = shapes + -shapes % self.pad_multiple
+            shapes = round_up(shapes, self.pad_multiple)
         names = "shuffle", "seed", "tail", "buckets", "max_pixels", "weights", "epoch_size"
         options = {name: getattr(self, name) for name in names}
         return maker, Plan(len(self.dataset), self.batch_size, world_size, shapes=shapes, **options)

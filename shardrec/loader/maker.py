@@ -155,10 +155,10 @@ class _Job:
         user_map, key = self._maker.user_map, self._keys[place]
         assert user_map
         height, width = self._layout.sizes(moved=True)[place].tolist()
-        position = self._layout.step.positions[place : place + 1]
+        ordinal = self._layout.step.ordinals[place : place + 1]
         window = self._decoding.window(place)
         try:
-            return user_map.run({"key": key, **sample}, self._epoch, position, (height, width), window)
+            return user_map.run({"key": key, **sample}, self._epoch, ordinal, (height, width), window)
         except ShardrecError as error:
             error.at(file=self._maker.view.path, key=key)
             raise
@@ -176,9 +176,10 @@ class _Job:
             specs, columns = maker.specs, self._decoding.columns()
             moved = Extent(layout.geometry.size, layout.geometry.stop) if layout.geometry else whole
 
-        keys, index = self._keys, layout.step.indices.copy()
+        keys, index = self._keys, layout.step.positions.copy()
         if not valid.all():
-            keys, index[~valid] = [key if is_valid else "" for key, is_valid in zip(keys, valid)], -1
+            keys = [key if is_valid else "" for key, is_valid in zip(keys, valid)]
+            index[~valid] = -1
         entries = {"key": keys, **collate(specs, columns, valid, moved, whole), "index": index, "valid": valid}
         if maker.view.stored_schema.size_field:
             entries |= {"source_mapping": mapping, "source_size": layout.source_sizes}

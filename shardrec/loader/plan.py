@@ -1,7 +1,6 @@
 """Which samples each rank takes at each step of an epoch, worked out from their sizes alone."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,17 +9,18 @@ from shardrec.errors import UsageError, whole
 from shardrec.format.packing import crc
 from shardrec.loader import grouping
 from shardrec.loader.orders import Bucketed, EachOnce, Order, Packed, Shuffler, Weighted
+from shardrec.threads import cached_property
 
 MAX_EPOCH_SIZE = 10**10
 MAX_BUCKETED_EPOCH_SIZE = 10**8  # Buckets hold the whole epoch in memory.
 
 
 class Step(NamedTuple):
-    """One rank's batch. Filler comes last, and repeats the index and position of a sample of the same global batch."""
+    """One rank's batch. Filler comes last, and repeats a sample of the same global batch, ordinal and all."""
 
-    indices: np.ndarray  # Each sample's position in the dataset.
+    positions: np.ndarray  # Each sample's position in the dataset.
     valid: np.ndarray  # False for filler.
-    positions: np.ndarray  # Each sample's place in the epoch's order, which seeds its random draws.
+    ordinals: np.ndarray  # Each sample's number in the epoch's order, which seeds its random draws.
 
 
 class Plan:
@@ -126,10 +126,10 @@ class Plan:
         count = stop - start
         if not count:
             start, stop = self._order.length - 1, self._order.length
-        indices, positions = self._order.take(epoch, start, stop), np.arange(start, stop, dtype=np.int64)
+        positions, ordinals = self._order.take(epoch, start, stop), np.arange(start, stop, dtype=np.int64)
         if self.tail == "pad" and count < self.batch_size:
-            indices, positions = np.resize(indices, self.batch_size), np.resize(positions, self.batch_size)
-        return Step(indices, np.arange(len(indices)) < count, positions)
+            positions, ordinals = np.resize(positions, self.batch_size), np.resize(ordinals, self.batch_size)
+        return Step(positions, np.arange(len(positions)) < count, ordinals)
 
     def batch_sizes(self, rank: int = 0) -> int | None:
         """The number of entries in this rank's batches, filler included, or None if it varies."""

@@ -87,7 +87,7 @@ class PositionSampler(PlanSampler):
         step = self._engine.plan.step(cursor.epoch, cursor.step, rank, cursor.last_size)
         if not step.valid.any():
             raise UsageError("a rank would get an empty batch.", hint="Use tail='drop', or sampler().")
-        return step.indices[step.valid].tolist()
+        return step.positions[step.valid].tolist()
 
 
 class SamplerMethod:

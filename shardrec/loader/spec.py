@@ -17,6 +17,10 @@ from shardrec.transforms import Transform
 Dims: TypeAlias = tuple[int | None, ...]  # A shape, with None for each side that varies.
 
 
+def round_up(sides: Any, multiple: int) -> Any:
+    return sides + -sides % multiple
+
+
 @dataclass(frozen=True)
 class Padding:
     """How far past its largest value a batch is padded: the options `pad_to`, `pad_multiple` and `max_objects`."""
@@ -43,7 +47,7 @@ class Padding:
         """The padded height and width."""
         if self.to is not None and any((side or 0) > limit for side, limit in zip(largest, self.to)):
             raise UsageError(f"a sample can reach {largest[0]}x{largest[1]}, which is more than pad_to={self.to}.")
-        return [side and side + -side % self.multiple for side in self.to or largest]
+        return [side and round_up(side, self.multiple) for side in self.to or largest]
 
     def count(self, largest: int | None) -> int | None:
         """The padded number of objects."""
@@ -64,9 +68,8 @@ class FieldSpec:
     padding: Padding | None  # None under collate="list".
     moves: bool = False  # Whether transforms apply to it.
     bounds: SizeBounds | None = None  # For stored pixels, what the index proves of their height and width.
-    fill_is_stored: bool = (
-        False  # Whether `fill` is a stored value such as 114, of an image that `map=` made floats of.
-    )
+    # Whether `fill` is a stored value such as 114, of an image that `map=` made floats of.
+    fill_is_stored: bool = False
 
     @property
     def per_object(self) -> bool:

@@ -13,7 +13,8 @@ def inputs(engine: Engine) -> dict[str, Any]:
     maker, of_plan = engine.maker, dict(engine.plan.inputs)
     if of_plan["max_pixels"]:
         of_plan["max_pixels"] = [*of_plan["max_pixels"], maker.padding.multiple if maker.padding else 1]
-    return {"dataset": maker.view.fingerprint, **of_plan, "transform": [step.describe() for step in maker.transforms]}
+    transforms = [transform.describe() for transform in maker.transforms]
+    return {"dataset": maker.view.fingerprint, **of_plan, "transform": transforms}
 
 
 def save(engine: Engine) -> dict[str, Any]:

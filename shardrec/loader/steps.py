@@ -1,11 +1,13 @@
 """A loader's batches over many epochs, as one sequence."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from shardrec.errors import NotFoundError
+from shardrec.errors import NotFoundError, UsageError
 from shardrec.loader.engine import Engine
 from shardrec.loader.progress import Cursor
+from shardrec.loader.samplers import USE_THE_LOADER
 
 
 class Steps(Sequence[Any]):
@@ -18,6 +20,10 @@ class Steps(Sequence[Any]):
         self._engine, self._numbers, self._description = engine, numbers, description
 
     def __len__(self) -> int:
+        caller = sys._getframe(1).f_globals.get("__name__")
+        if caller == "torch.utils.data.distributed" and self._engine.plan.world_size > 1:
+            cause = "these steps are one rank's share already, and a DistributedSampler would divide them again."
+            raise UsageError(cause, hint=USE_THE_LOADER)
         return len(self._numbers)
 
     def __getitem__(self, where: Any) -> Any:

@@ -49,9 +49,9 @@ class UserMap:
                 fills[name] = 0
         return fills
 
-    def run(self, sample: Sample, epoch: int, position: np.ndarray, size: Size, window: Window | None) -> Mapped:
-        """Map a sample of this `size`, which was read through `window`. `position` is its place in the epoch."""
-        rng = np.random.Generator(np.random.PCG64(draws.bits(self.seed, epoch, _MAP_STREAM, position)))
+    def run(self, sample: Sample, epoch: int, ordinal: np.ndarray, size: Size, window: Window | None) -> Mapped:
+        """Map a sample of this `size`, which was read through `window`. `ordinal` seeds its generator."""
+        rng = np.random.Generator(np.random.PCG64(draws.bits(self.seed, epoch, _MAP_STREAM, ordinal)))
         try:
             result = {**self.function(sample, rng)}
         except Exception as error:

@@ -68,7 +68,7 @@ class Batches(Elements):
         arrays = _arrays(self.feed, self.feed.make(epoch, Step(*map(np.concatenate, zip(*steps))), threads))
         if not self.is_stacked:
             return arrays
-        return [array.reshape(len(steps), len(steps[0].indices), *array.shape[1:]) for array in arrays]
+        return [array.reshape(len(steps), len(steps[0].positions), *array.shape[1:]) for array in arrays]
 
 
 class Samples(Elements):
@@ -111,8 +111,8 @@ def _most_bytes(feed: Feed) -> int:
     """About the most memory that a batch takes: that of one whose samples are all the dataset's largest."""
     view, step = feed.engine.maker.view, feed.engine.plan.step(0, 0, 0)
     costs = view.reader.costs(view.selection.array(), False, None)
-    largest = np.full_like(step.indices, (costs.result + costs.working).argmax())
-    return max(feed.engine.maker.batch_bytes(0, Step(largest, step.valid, step.positions)), 1)
+    largest = np.full_like(step.positions, (costs.result + costs.working).argmax())
+    return max(feed.engine.maker.batch_bytes(0, Step(largest, step.valid, step.ordinals)), 1)
 
 
 def _arrays(feed: Feed, entries: Mapping[str, Any]) -> list[Any]:

@@ -68,7 +68,7 @@ def _is_uneven(plan: Plan, cursor: Cursor) -> bool:
     """Whether the ranks' batches differ in size at this step."""
     if not plan.is_packed and cursor.step < len(plan) - 2:
         return False
-    return len({len(share.indices) for share in _shares(plan, cursor)}) > 1
+    return len({len(share.positions) for share in _shares(plan, cursor)}) > 1
 
 
 def _shares(plan: Plan, cursor: Cursor) -> list[Step]:
@@ -81,12 +81,12 @@ def _filled_last_step(plan: Plan, cursor: Cursor, rank: int) -> Step:
     With a short tail the further rows repeat samples, as in Accelerate's own loaders, since a model that computes
     its loss would fail on filler's label.
     """
-    indices, valid, positions = map(np.concatenate, zip(*_shares(plan, cursor)))
+    positions, valid, ordinals = map(np.concatenate, zip(*_shares(plan, cursor)))
     real = np.flatnonzero(valid)
     own = real[rank * plan.batch_size : (rank + 1) * plan.batch_size]
     rows = np.resize(own if len(own) else real[-1:], plan.batch_size)
     decoded = np.arange(plan.batch_size) < (len(own) if plan.tail == "pad" else plan.batch_size)
-    return Step(indices[rows], decoded, positions[rows])
+    return Step(positions[rows], decoded, ordinals[rows])
 
 
 class Skipping(SamplerMethod):

@@ -1,7 +1,6 @@
 """The loader whose batches are tensors."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from shardrec.dataset import Dataset
 from shardrec.errors import require
 from shardrec.loader import Loader, engine_of
+from shardrec.threads import cached_property
 from shardrec.torch import accelerated
 
 torch = require("torch", "torch", "shardrec.torch")

@@ -23,7 +23,7 @@ class Patches(NamedTuple):
     geometry: Geometry
     positions: np.ndarray  # In the dataset, of the sample that each patch shows.
     outputs: np.ndarray  # The place in the batch that each is drawn at.
-    owners: np.ndarray  # The place in the step whose draws, key and validity each one's output has.
+    owners: np.ndarray  # For each patch, the step's sample that gives its random draws and its `valid`.
 
 
 @dataclass(frozen=True)

@@ -26,9 +26,9 @@ MODES = ("create", "overwrite", "append", "add")
 class Commit:
     """A commit holds the folder's lock from its construction until `close`.
 
-    Its files have new names, so they are written in place, and readers ignore them until the manifest lists them.
-    Until then `<commit>.pending` marks them as unfinished. If the folder has an unfinished commit with the same
-    `fingerprint`, that one is carried on. Any other is deleted.
+    Its files have new names, so they go straight into the dataset's folder. Readers ignore them until the manifest
+    lists them, and until then `<commit>.pending` marks them as unfinished. If the folder has an unfinished commit with
+    the same `fingerprint`, that one is carried on. Any other is deleted.
 
     `schema` has the fields that this commit writes, and `whole_schema` all that the dataset will have.
     """
@@ -74,7 +74,7 @@ class Commit:
         parts, rows = (*(self.base.parts if self.base else ()), part), part.start + part.rows
         features = features_of(table for shard in shards for table in shard.tables)
         features |= self.base.features if self.base else frozenset()
-        return Manifest(self.origin.dataset, rows, self.origin.metadata, parts, self.whole_schema.specs(), features)
+        return Manifest(self.origin.dataset, rows, self.origin.metadata, parts, self.whole_schema.as_json(), features)
 
     def publish(self, manifest: Manifest) -> None:
         write_file(self.store, MANIFEST, manifest.pack())
@@ -97,7 +97,7 @@ class Commit:
         except (TypeError, ValueError, OverflowError) as error:
             raise UsageError(f"metadata must be JSON: {error}.") from None
         start, commit = base.rows if mode == "append" else 0, secrets.token_hex(8)
-        return Origin(base.dataset, commit, len(base.parts), time.time_ns(), start, self.schema.specs(), merged)
+        return Origin(base.dataset, commit, len(base.parts), time.time_ns(), start, self.schema.as_json(), merged)
 
 
 def _check_target(ledger: Ledger, mode: str) -> None:
@@ -120,7 +120,7 @@ def write_index(store: Store, origin: Origin, schema: Schema, shards: Sequence[S
     rows = sum(shard.rows for shard in shards)
     if rows >= 2**32:
         raise ShardrecError(f"one commit holds fewer than {2**32:,} samples.", hint="Write the rest by appending.")
-    pieces = pack_index(origin, schema.layout(), shards)
+    pieces = pack_index(origin, schema.column_types(), shards)
     with store.create(FileId(origin.commit).name) as file:
         for piece in pieces:
             file.write(piece)

@@ -102,7 +102,7 @@ class RecordQueue:
         self._waiting_bytes -= size
         if self._shard is None:
             commit = self._commit
-            self._shard = ShardWriter(commit.store, commit.origin, commit.schema.layout(), len(self._finished))
+            self._shard = ShardWriter(commit.store, commit.origin, commit.schema.column_types(), len(self._finished))
         self._shard.add(record.result() if isinstance(record, Future) else record)
         if self._shard.size >= self._shard_bytes:
             self._finish_shard()

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 from shardrec.format.frames import FileId
 from shardrec.format.shard import Notes, Origin, Summary, pack_block, shard_end, shard_start
-from shardrec.format.table import Layout, Record, Table
+from shardrec.format.table import ColumnTypes, Record, Table
 from shardrec.storage import Store
 
 SHARD_BYTES = 256 << 20
@@ -15,9 +15,9 @@ _BLOCK_ROWS = 4096
 class ShardWriter(ExitStack):
     """The file appears at `finish`. After `abandon`, or an exception in the `with` block, nothing is left of it."""
 
-    def __init__(self, store: Store, origin: Origin, layout: Layout, number: int) -> None:
+    def __init__(self, store: Store, origin: Origin, column_types: ColumnTypes, number: int) -> None:
         super().__init__()
-        self._id, self._layout = FileId(origin.commit, number), layout
+        self._id, self._column_types = FileId(origin.commit, number), column_types
         self._file = self.enter_context(store.create(self._id.name))
         self._block: list[Record] = []
         self._tables: list[Table] = []
@@ -45,7 +45,7 @@ class ShardWriter(ExitStack):
 
     def _flush(self) -> None:
         if self._block:
-            pieces, table = pack_block(self._id, self._layout, self._block, self._rows, self._written)
+            pieces, table = pack_block(self._id, self._column_types, self._block, self._rows, self._written)
             self._write(pieces)
             self._tables.append(table)
             self._rows += len(self._block)

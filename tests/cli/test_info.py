@@ -112,7 +112,7 @@ def test_info_needs_neither_shards_nor_numba(tmp_path):
     for shard in tmp_path.glob("*.srec"):
         shard.unlink()
     code = "import sys, shardrec.cli as c; c.cli(sys.argv[1:], standalone_mode=False); sys.exit('numba' in sys.modules)"
-    result = subprocess.run([sys.executable, "-c", code, "info", tmp_path], capture_output=True, check=True)
+    result = subprocess.run([sys.executable, "-Xutf8", "-c", code, "info", tmp_path], capture_output=True, check=True)
     assert b"2 samples" in result.stdout
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from builders import as_file, by_pillow, photo
 from PIL import Image as Pillow
-from trees import converted, jpeg, run, tree
+from trees import converted, dangling_link, jpeg, run, tree
 
 import shardrec
 from shardrec import DecodeError, InputError, MissingExtraError, UsageError
@@ -149,7 +149,7 @@ def test_python_and_the_command_line_give_the_same_options(listed):
 @pytest.mark.parametrize("link", ["cat/gone.jpg", "bird", "003.Sooty_Albatross"])
 def test_a_dangling_link_is_a_broken_sample(tmp_path, packed, link):
     source = tree(tmp_path / "source", [f"{split}/{path}" for split in ("train", "val") for path in PETS])
-    (source / "val" / link).symlink_to("../unmounted/x")
+    dangling_link(source / "val" / link, "../unmounted/x")
     if packed:
         with tarfile.open(tmp_path / "x.tar", "w") as archive:
             archive.add(source, "source")
@@ -174,7 +174,7 @@ def test_a_dangling_link_is_a_broken_sample(tmp_path, packed, link):
 def test_an_image_of_a_format_that_is_not_read_is_named(tmp_path, name, start):
     source = tree(tree(tmp_path / "source", PETS), {f"cat/{name}": start + bytes(200)})
     result = run("folder", source, tmp_path / "out")
-    assert result.exit_code == 1 and f"cat/{name}" in result.stderr
+    assert result.exit_code == 1 and os.path.join("cat", name) in result.stderr
 
 
 def test_read_ahead_counts_pixels_and_not_threads(tmp_path, monkeypatch):

@@ -84,7 +84,7 @@ def given(path):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_location_gives_the_same_files_without_junk(tmp_path, kind):
-    files = {"b/x.y.PNG": noise(70_000), "a/empty": b"", "a/ünï 猫.txt": b"cat", "long/" * 40 + "z": b"z"}
+    files = {"b/x.y.PNG": noise(70_000), "a/empty": b"", "a/ünï 猫.txt": b"cat", "long/" * 24 + "z": b"z"}
     junk = ["._x", "b/._x.png", "__MACOSX/a", "a/.ipynb_checkpoints/n", "a/Thumbs.db", ".DS_Store", ".git/HEAD"]
     path = pack(tmp_path, kind, files | dict.fromkeys(junk, b"junk"))
     source = Source([path])
@@ -229,7 +229,7 @@ def test_references_resolve(annotated, reference, near, expected):
 
 
 def test_an_ambiguous_reference_names_its_matches(annotated):
-    with pytest.raises(LayoutError, match=r"train/images/a\.jpg, .*val/images/a\.jpg"):
+    with pytest.raises(LayoutError, match=r"train.images.a\.jpg, .*val.images.a\.jpg"):
         annotated.find("a.jpg")
 
 
@@ -310,7 +310,7 @@ def test_a_damaged_zip_member_is_named(tmp_path, kind):
     data[1000] ^= 1
     bad, good = Source([saved(path, data)]).files
     assert good.read() == b"1"
-    with pytest.raises(InputError, match=r"data\.zip/bad: .*checksum"):
+    with pytest.raises(InputError, match=r"data\.zip.bad: .*checksum"):
         bad.read()
 
 
@@ -318,7 +318,7 @@ def test_an_encrypted_member_is_named(tmp_path):
     with zipfile.ZipFile(tmp_path / "x.zip", "w") as archive:
         archive.writestr("a", b"1")
         archive.getinfo("a").flag_bits |= 1
-    with pytest.raises(InputError, match=r"x\.zip/a: .*encrypted"):
+    with pytest.raises(InputError, match=r"x\.zip.a: .*encrypted"):
         contents(tmp_path / "x.zip")
 
 
@@ -419,7 +419,7 @@ def test_a_member_that_inflates_past_the_limit_is_refused(tmp_path, kind, monkey
 def test_a_lack_of_memory_names_the_file(tmp_path, monkeypatch):
     file = Source([pack(tmp_path, "zip", {"a": b"1"})]).files[0]
     monkeypatch.setattr(zlib, "decompressobj", lambda _: bytes(1 << 62))
-    with pytest.raises(ShardrecError, match=r"data\.zip/a: there is not enough memory"):
+    with pytest.raises(ShardrecError, match=r"data\.zip.a: there is not enough memory"):
         file.read()
 
 

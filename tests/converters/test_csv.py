@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from trees import JUNK, PACKINGS, class_names, converted, converter, jpeg, run, tree
+from trees import JUNK, PACKINGS, class_names, converted, converter, dangling_link, jpeg, run, tree
 
 import shardrec
 from shardrec import InputError
@@ -342,7 +342,7 @@ def test_a_cell_at_the_limit_is_read(tmp_path):
 
 def test_a_dangling_link_is_a_broken_sample(tmp_path):
     root = tree(tmp_path / "source", IMAGES | {"x.csv": "image,label\na.jpg,x\ngone.jpg,y"})
-    (root / "images/gone.jpg").symlink_to("nowhere")
+    dangling_link(root / "images/gone.jpg")
     (note,) = shardrec.convert("csv", root, tmp_path / "out", on_error="skip").skipped
     assert note["file"] == str(root / "images/gone.jpg")
 

@@ -7,7 +7,7 @@ import pytest
 from builders import as_file, by_pillow, photo, regions
 from PIL import Image as PIL
 from PIL import ImageOps
-from trees import JUNK, PACKINGS, class_names, converted, converter, jpeg, run, tiff_stack, tree
+from trees import JUNK, PACKINGS, class_names, converted, converter, dangling_link, jpeg, run, tiff_stack, tree
 
 import shardrec
 from shardrec import InputError
@@ -252,7 +252,7 @@ def test_a_class_that_the_splits_spell_differently_is_not_made_two(convert):
 @pytest.mark.parametrize("link", ["cat/gone.jpg", "bird"])
 def test_a_dangling_link_is_a_broken_sample(tmp_path, link):
     source = tree(tmp_path / "source", ["cat/a.jpg", "dog/b.jpg"])
-    (source / link).symlink_to("nowhere")
+    dangling_link(source / link)
     result = run("folder", source, tmp_path / "out")
     assert (result.exit_code, link in result.stderr) == (1, True)
     splits = converted("folder", source, tmp_path / "out", on_error="skip")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from builders import as_file, by_pillow, regions
-from trees import JUNK, PACKINGS, converted, converter, jpeg, run, tree
+from trees import JUNK, PACKINGS, converted, converter, dangling_link, jpeg, run, tree
 
 import shardrec
 from shardrec import InputError, UsageError
@@ -97,7 +97,7 @@ def test_sources_may_be_splits_or_overlap(tmp_path, image, label, sources):
 def test_a_mask_of_another_split_is_no_match(tmp_path):
     files = {"images/train/1.jpg": jpeg(), "images/val/2.jpg": jpeg()}
     files |= {"masks/val/1.png": as_file(mask()), "masks/val/2.png": as_file(mask())}
-    with pytest.raises(InputError, match=r"train/1\.jpg.*has no mask"):
+    with pytest.raises(InputError, match=r"train.1\.jpg.*has no mask"):
         shardrec.convert("pairs", tree(tmp_path / "source", files), tmp_path / "out")
 
 
@@ -310,6 +310,6 @@ def test_lists_of_pairs_that_could_be_misread_are_refused(convert, lists, messag
 def test_a_dangling_link_is_a_broken_sample(tmp_path, link):
     root = tree(tmp_path / "source", paired("images/{stem}.jpg", "masks/{stem}.png")[0])
     (root / link).unlink()
-    (root / link).symlink_to("nowhere")
+    dangling_link(root / link)
     (note,) = shardrec.convert("pairs", root, tmp_path / "out", on_error="skip").skipped
     assert (note["file"], note["key"]) == (str(root / link), "2")

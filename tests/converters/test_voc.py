@@ -1,4 +1,5 @@
 import csv
+import re
 from pathlib import Path
 
 import numpy as np
@@ -118,7 +119,7 @@ def test_one_class_table_serves_all_splits(convert):
 @pytest.mark.parametrize("folders", [("train", "val"), ("day", "night")])
 def test_an_image_in_another_folder_never_stands_in_for_a_missing_one(convert, folders):
     source = {f"{folder}/0.xml": xml(thing()) for folder in folders} | {f"{folders[0]}/0.jpg": picture()}
-    with pytest.raises(InputError, match=f"{folders[1]}/0.xml.*its image"):
+    with pytest.raises(InputError, match=re.escape(str(Path(folders[1], "0.xml"))) + ".*its image"):
         convert(source)
 
 

@@ -159,7 +159,7 @@ def test_a_pattern_names_a_set_and_an_absent_tar_is_an_error(tar, convert):
 )
 def test_a_broken_member_is_named_and_can_be_skipped(tar, convert, broken):
     tar({"a.png": PNG, "b.png": PNG} | broken)
-    with pytest.raises(InputError, match=f"x-000000.tar/{next(iter(broken))}"):
+    with pytest.raises(InputError, match=f"x-000000.tar.{next(iter(broken))}"):
         convert()
     assert list(convert(on_error="skip").keys()) == ["a"]
 

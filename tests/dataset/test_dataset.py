@@ -113,15 +113,14 @@ def test_any_collection_of_keys_positions_or_booleans_gives_a_view(ds):
         assert ds[where].keys() == ["s1", "s3", "s5", "s7", "s9"]
 
 
-def test_a_closed_dataset_holds_no_file_open(ds):
+def test_a_closed_dataset_holds_no_file_open(ds, tmp_path):
     def open_files():
-        return [file.path for file in psutil.Process().open_files() if file.path.endswith((".srec", ".index"))]
+        return [file.path for file in psutil.Process().open_files() if tmp_path.name in file.path]
 
-    before = open_files()
-    with shardrec.open(ds.path) as again:
-        assert_same(again[2], sample(2))
-        assert len(open_files()) > len(before)
-    assert len(open_files()) <= len(before)
+    with ds.save(tmp_path) as copy:
+        assert_same(copy[2], sample(2))
+        assert open_files()
+    assert not open_files()
 
 
 def test_concat_joins_datasets_and_views(ds, tmp_path):

@@ -56,3 +56,12 @@ def test_a_side_can_be_split_again(ds, tmp_path):
     with pytest.raises(shardrec.UsageError, match="another seed"):
         saved.split(0.2)
     assert 0.15 < len(saved.split(0.2, seed=1)[1]) / len(saved) < 0.25
+
+
+def test_a_repair_moves_no_sample_to_the_other_side(tmp_path):
+    with written(tmp_path, {"text": str}, [{"text": f"text of {i:05d}."} for i in range(500)]) as ds:
+        held_out = {sample["text"] for sample in ds.split(0.1)[1]} - {"text of 00003."}
+    (shard,) = tmp_path.glob("*.srec")
+    shard.write_bytes(shard.read_bytes().replace(b"of 00003.", b"of 00004."))
+    assert len(shardrec.repair(tmp_path).lost) == 1
+    assert {sample["text"] for sample in shardrec.open(tmp_path).split(0.1)[1]} == held_out

@@ -201,6 +201,18 @@ def test_an_accuracy_that_would_count_ignored_pixels_is_refused(painted, metric)
         model.evaluate(sr.keras.dataset(painted, 3, x="image", y="mask"), verbose=0)
 
 
+def test_an_iou_is_refused_if_padding_holds_a_class(painted):
+    data = sr.keras.dataset(painted, 3, x="image", y="mask", pad_multiple=16, fill={"mask": 1})
+    with pytest.raises(Exception, match="would count padding and ignored pixels as mistakes in 'MeanIoU'"):
+        segmenter(metrics=[mean_iou()]).evaluate(data, verbose=0)
+    assert segmenter(weighted_metrics=[mean_iou()]).evaluate(data, return_dict=True, verbose=0)["iou"] == 1.0
+
+
+def test_a_loader_is_refused_with_the_right_way_named(scored):
+    with pytest.raises(ValueError, match=r"shardrec\.keras\.dataset"):
+        classifier().fit(sr.Loader(scored, 2), verbose=0)
+
+
 def test_sampling_weights_stay_with_their_samples_when_others_lack_a_target(scored):
     data = sr.keras.dataset(scored, 5, x="logits", y="rare", shuffle=True, weights=np.arange(9) == 6)
     np.testing.assert_array_equal(next(iter(data))[0], LOGITS[[6] * 5])

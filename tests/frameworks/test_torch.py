@@ -305,3 +305,10 @@ def test_ctrl_c_stops_reading_and_leaves_no_thread(many):
 def test_a_missing_torch_is_one_line_naming_the_extra():
     expected = "shardrec.torch needs torch: install shardrec with its 'torch' extra.\n"
     assert error_without("torch", "shardrec.torch") == expected
+
+
+def test_a_ranks_steps_refuse_a_distributed_sampler(tmp_path):
+    ds = written(tmp_path, {"n": int}, [{"n": n} for n in range(8)])
+    with pytest.raises(sr.UsageError, match="would divide them again"):
+        torch.utils.data.DistributedSampler(sr.Loader(ds, 2, rank=0, world_size=2).steps(1), 2, 0)
+    assert len(torch.utils.data.DistributedSampler(sr.Loader(ds, 2).steps(1), 2, 0)) == 2

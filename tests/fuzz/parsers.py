@@ -154,7 +154,7 @@ if not (saved := WORK / "dataset").exists():
 FILES = {file.name: file.read_bytes() for file in saved.iterdir()}
 SHARD, INDEX = (next(name for name in FILES if name.endswith(suffix)) for suffix in (".srec", ".index"))
 DATASET = shardrec.open(Memory(FILES))
-LAYOUT = DATASET.schema.layout()
+LAYOUT = DATASET.schema.column_types()
 TARGETS = list(targets())
 
 

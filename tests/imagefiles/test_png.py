@@ -1,10 +1,10 @@
 import json
 import zlib
 
-import imagecodecs
 import numpy as np
 import pytest
 from image_files import FILES, chunk, found, noise, png, same, seen
+from imagecodecs import png_decode, png_encode
 from numpy.testing import assert_array_equal
 
 from shardrec.errors import InputError
@@ -17,8 +17,8 @@ pytestmark = pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
 def test_png_keeps_every_channel_and_bit_without_extras(channels, dtype, no_extras):
     pixels = noise(channels, dtype)
-    same(decode(imagecodecs.png_encode(pixels)).pixels, pixels)
-    same(np.atleast_3d(imagecodecs.png_decode(encode(pixels))), pixels)
+    same(decode(png_encode(pixels)).pixels, pixels)
+    same(np.atleast_3d(png_decode(encode(pixels))), pixels)
 
 
 def test_png_with_a_wrong_checksum_is_refused():
@@ -34,6 +34,12 @@ def test_png_with_a_wrong_checksum_is_refused():
 def test_png_whose_stream_ends_between_rows_is_refused(interlace, size):
     with pytest.raises(InputError, match="cut short"):
         decode(png(8, 8, 8, 0, zlib.compress(bytes(size)), interlace))
+
+
+@pytest.mark.parametrize(("depth", "colour", "row_bytes"), [(16, 0, 16), (8, 2, 24), (8, 4, 16), (8, 6, 32), (2, 0, 2)])
+def test_that_holds_for_every_kind_of_pixel(depth, colour, row_bytes):
+    with pytest.raises(InputError, match="cut short"):
+        decode(png(8, 8, depth, colour, zlib.compress(bytes(7 * (1 + row_bytes)))))
 
 
 def test_png_of_any_one_value_is_whole():
@@ -87,4 +93,4 @@ def test_interlaced_png_equals_libpng(depth, channels, colour, size):
         row_size = len(range(left, width, across)) * channels * depth // 8
         rows += b"".join(bytes([rng.integers(5)]) + rng.bytes(row_size) for _ in range(top, height, down) if row_size)
     data = png(height, width, depth, colour, zlib.compress(rows), interlace=1)
-    same(decode(data).pixels, np.atleast_3d(imagecodecs.png_decode(data)))
+    same(decode(data).pixels, np.atleast_3d(png_decode(data)))

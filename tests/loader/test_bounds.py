@@ -66,6 +66,7 @@ def test_filling_stops_when_much_of_an_epoch_is_damaged(tmp_path):
         shard.unlink()
     loader = Loader(ds, 5, on_damage="fill")
     assert [sum(batch["valid"].sum() for batch in loader) for _ in range(3)] == [20] * 3
+    ds.close()
     shards[10].unlink()
     with pytest.raises(DamageError, match="over 10 samples of this epoch are damaged"):
         list(Loader(shardrec.open(tmp_path), 5, on_damage="fill"))

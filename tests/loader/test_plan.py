@@ -54,11 +54,11 @@ def steps(plan, epoch=0):
     return [[plan.step(epoch, step, rank) for rank in range(plan.world_size)] for step in range(len(plan))]
 
 
-def global_batches(plan, epoch=0, part="indices"):
+def global_batches(plan, epoch=0, part="positions"):
     return [[n for batch in step for n in getattr(batch, part)[batch.valid].tolist()] for step in steps(plan, epoch)]
 
 
-def seen(plan, epoch=0, part="indices"):
+def seen(plan, epoch=0, part="positions"):
     return [n for batch in global_batches(plan, epoch, part) for n in batch]
 
 
@@ -109,13 +109,13 @@ def test_bits_of_a_zero_key_are_the_published_splitmix64_sequence():
 
 @pytest.mark.filterwarnings("error")
 @given(st.integers(-(2**80), 2**80), epochs, st.lists(st.integers(0, 2**62), min_size=1, max_size=4))
-def test_draws_follow_their_specification(seed, epoch, positions):
-    expected = [[plain_bits(seed, epoch, stream, position) for position in positions] for stream in (3, 16)]
-    streams, positions = np.array([[3], [16]]), np.array(positions)
-    assert draws.bits(seed, epoch, streams, positions).tolist() == expected
-    assert draws.bits(seed, epoch, 16, positions).tolist() == expected[1]
-    assert draws.bits(seed, epoch, 16, positions[0]) == expected[1][0]
-    assert draws.uniform(seed, epoch, 3, positions).tolist() == [(n >> 11) / 2**53 for n in expected[0]]
+def test_draws_follow_their_specification(seed, epoch, ordinals):
+    expected = [[plain_bits(seed, epoch, stream, position) for position in ordinals] for stream in (3, 16)]
+    streams, ordinals = np.array([[3], [16]]), np.array(ordinals)
+    assert draws.bits(seed, epoch, streams, ordinals).tolist() == expected
+    assert draws.bits(seed, epoch, 16, ordinals).tolist() == expected[1]
+    assert draws.bits(seed, epoch, 16, ordinals[0]) == expected[1][0]
+    assert draws.uniform(seed, epoch, 3, ordinals).tolist() == [(n >> 11) / 2**53 for n in expected[0]]
 
 
 @pytest.mark.parametrize("other", [(1, 0, 16), (0, 1, 16), (0, 0, 17)])
@@ -166,12 +166,12 @@ def test_shuffle_keeps_no_trace_of_place_neighbour_or_last_epoch(size):
 
 @given(plans(["plain", "budget"]), epochs)
 def test_every_sample_comes_exactly_once(plan, epoch):
-    indices = seen(plan, epoch)
-    assert len(set(indices)) == len(indices)
+    positions = seen(plan, epoch)
+    assert len(set(positions)) == len(positions)
     if plan.tail != "drop":
-        assert sorted(indices) == list(range(plan.size))
+        assert sorted(positions) == list(range(plan.size))
     elif plan.max_pixels:
-        assert len(indices) > plan.size - plan.world_size
+        assert len(positions) > plan.size - plan.world_size
 
 
 @given(plans(["plain", "weights"]), epochs)
@@ -183,7 +183,7 @@ def test_length_and_batch_sizes_follow_the_tail(plan, epoch):
         counts = [batch.valid.sum() for batch in step]
         assert max(counts) - min(counts) <= 1
         expected = [plan.batch_size if plan.tail != "short" else max(count, 1) for count in counts]
-        assert [len(batch.indices) for batch in step] == expected
+        assert [len(batch.positions) for batch in step] == expected
     sizes = [len(batch) for batch in global_batches(plan, epoch)]
     assert all(size == width for size in sizes[:-2])
     if len(sizes) > 1 and sizes[-2] != width:
@@ -201,27 +201,27 @@ def test_filler_comes_only_when_asked_for_or_when_samples_are_too_few(plan, epoc
 
 
 def test_nine_samples_on_two_ranks_share_their_two_steps():
-    batches = [[batch.indices.tolist() for batch in step] for step in steps(Plan(9, 4, 2))]
+    batches = [[batch.positions.tolist() for batch in step] for step in steps(Plan(9, 4, 2))]
     assert batches == [[[0, 1, 2], [3, 4]], [[5, 6], [7, 8]]]
 
 
 @given(plans(), epochs)
 def test_positions_count_through_the_epoch_and_filler_repeats_a_sample_of_its_step(plan, epoch):
-    positions = seen(plan, epoch, "positions")
-    assert positions == list(range(len(positions)))
+    ordinals = seen(plan, epoch, "ordinals")
+    assert ordinals == list(range(len(ordinals)))
     for step in steps(plan, epoch):
-        real = {pair for batch in step for pair in zip(batch.indices[batch.valid], batch.positions[batch.valid])}
+        real = {pair for batch in step for pair in zip(batch.positions[batch.valid], batch.ordinals[batch.valid])}
         for batch in step:
             assert [part.dtype for part in batch] == [np.int64, bool, np.int64]
-            assert len(batch.indices) == len(batch.valid) == len(batch.positions) > 0
-            assert set(zip(batch.indices, batch.positions)) <= real
+            assert len(batch.positions) == len(batch.valid) == len(batch.ordinals) > 0
+            assert set(zip(batch.positions, batch.ordinals)) <= real
             assert plan.tail != "drop" or batch.valid.all()
 
 
 @given(plans(["plain", "weights"]), epochs)
 def test_the_order_and_all_but_two_steps_do_not_depend_on_the_world_size(plan, epoch):
     alone = replace(plan, batch_size=plan.batch_size * plan.world_size, world_size=1)
-    for part in "indices", "positions":
+    for part in "positions", "ordinals":
         assert seen(alone, epoch, part) == seen(plan, epoch, part)
         assert global_batches(alone, epoch, part)[:-2] == global_batches(plan, epoch, part)[:-2]
 
@@ -229,24 +229,24 @@ def test_the_order_and_all_but_two_steps_do_not_depend_on_the_world_size(plan, e
 @given(plans(), epochs)
 def test_static_batch_size_is_given_exactly_when_it_holds(plan, epoch):
     for rank, batches in enumerate(zip(*steps(plan, epoch))):
-        sizes = {len(batch.indices) for batch in batches}
+        sizes = {len(batch.positions) for batch in batches}
         assert plan.batch_sizes(rank) == (sizes.pop() if len(sizes) == 1 else None)
 
 
 @given(plans())
 def test_steps_are_the_same_pickled_on_threads_and_in_any_order(plan):
     places = [(epoch, step, plan.world_size - 1) for step in range(len(plan))[:6] for epoch in range(4)]
-    expected = [plan.step(*place).indices.tolist() for place in places]
+    expected = [plan.step(*place).positions.tolist() for place in places]
     copy = pickle.loads(pickle.dumps(plan))
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(lambda place: copy.step(*place).indices.tolist(), places[::-1])) == expected[::-1]
+        assert list(pool.map(lambda place: copy.step(*place).positions.tolist(), places[::-1])) == expected[::-1]
 
 
 @pytest.mark.parametrize("options", [{}, {"buckets": 2}])
 def test_changing_a_step_does_not_change_the_plan(options):
     plan = Plan(10, 4, shuffle=True, shapes=random_shapes(10), **options)
     before = seen(plan)
-    plan.step(0, 0, 0).indices[:] = -1
+    plan.step(0, 0, 0).positions[:] = -1
     assert seen(plan) == before
 
 
@@ -307,8 +307,8 @@ def test_buckets_halve_the_padding_of_coco(samples, buckets):
 def test_padded_batches_are_within_the_pixel_budget(plan, epoch):
     for step in steps(plan, epoch):
         for batch in step:
-            assert len(batch.indices) <= plan.batch_size
-            assert padded_pixels(plan.shapes[batch.indices]) <= plan.max_pixels
+            assert len(batch.positions) <= plan.batch_size
+            assert padded_pixels(plan.shapes[batch.positions]) <= plan.max_pixels
 
 
 def test_pixel_budget_is_mostly_spent_on_real_pixels():
@@ -359,7 +359,7 @@ def test_ten_billion_draws_take_little_memory_and_follow_the_weights():
     tracemalloc.start()
     try:
         plan = Plan(3, 10_000, weights=[1, 0, 3], epoch_size=10**10)
-        drawn = [plan.step(0, step).indices for step in (0, 10**6 - 1)]
+        drawn = [plan.step(0, step).positions for step in (0, 10**6 - 1)]
         assert tracemalloc.get_traced_memory()[1] < 40 * 10**6
     finally:
         tracemalloc.stop()

@@ -224,6 +224,9 @@ class S3Server(_Server):
     _numbers = itertools.count()
 
     def __enter__(self):
+        import pytest
+
+        pytest.importorskip("moto")
         import boto3
         from moto.server import ThreadedMotoServer
 

@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -103,3 +104,11 @@ def class_names(dataset):
     if "label" not in dataset.schema:
         return dict.fromkeys(dataset.keys())
     return {sample["key"]: dataset.schema["label"].names[sample["label"]] for sample in dataset}
+
+
+def dangling_link(path, target="nowhere"):
+    """Windows needs a privilege to make a link, and Wine makes none without a word."""
+    with suppress(OSError):
+        path.symlink_to(target)
+    if not path.is_symlink():
+        pytest.skip("links cannot be made here")

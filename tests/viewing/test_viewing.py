@@ -107,6 +107,7 @@ def test_samples_draw_alike_however_they_are_given(ds):
 
 
 def test_torch_batches_draw_as_numpy_ones_even_with_channels_first(ds):
+    pytest.importorskip("torch")
     import shardrec.torch
 
     batch = next(iter(shardrec.torch.loader(ds, 3)))
@@ -116,6 +117,7 @@ def test_torch_batches_draw_as_numpy_ones_even_with_channels_first(ds):
 
 
 def test_tensorflow_batches_samples_and_keras_pairs_draw(ds):
+    pytest.importorskip("tensorflow")
     import shardrec.tf
 
     assert shardrec.show(next(iter(shardrec.tf.dataset(ds, 3))), schema=ds.schema) == ds.show()

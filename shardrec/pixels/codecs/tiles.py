@@ -8,7 +8,7 @@ import numpy as np
 
 from shardrec.buffers import allocate, scratch
 from shardrec.errors import DamageError
-from shardrec.format.table import Cell, Encoding, Stored
+from shardrec.format.table import Cell, Encoding, Stored, are_alike
 from shardrec.format.values import StoredValue
 from shardrec.format.zstd import compress, decompress_into
 from shardrec.pixels.codecs.base import Codec
@@ -73,9 +73,7 @@ class TileCodec(Codec):
         first = Cell(*cells[0].item())
         if not (_is_one_plain_tile(first) and 0 < math.prod(first.shape) * dtype.itemsize <= TINY):
             return None
-        # The last two words of a cell hold its shape, its tiling and its encoding.
-        layouts = cells.view("<u8").reshape(len(cells), -1)[:, 2:]
-        if (layouts != layouts[0]).any():
+        if not are_alike(cells):
             return None
         out = allocate((len(cells), *first.shape), dtype)
         _unpack_plain(read(), first.encoding, out)
@@ -97,7 +95,7 @@ def _pack(tile: np.ndarray, method: _Method) -> bytes:
 
 
 def _best_method(bits: np.ndarray) -> _Method:
-    """Try each method on seven tiles spread over the image."""
+    """Try each method on seven tiles, one in each of seven rows and seven columns of the image."""
     rows, columns = _DETAILED_TILE
     lowest, rightmost = max(bits.shape[0] - rows, 0), max(bits.shape[1] - columns, 0)
     corners = {(lowest * i // 6, rightmost * (i * 3 % 7) // 6) for i in range(7)}
