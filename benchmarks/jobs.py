@@ -81,10 +81,12 @@ def read(store: Store, feed: Feed, job: Job, seconds: float, *, can_pin: bool = 
             yield {RATE: figures[RATE], "stored MB": stored}
 
 
-def resized_crop_box(height: int, width: int, draw: Callable[[], float]) -> tuple[int, int, int, int]:
+def resized_crop_box(
+    height: int, width: int, draw: Callable[[], float], scale: tuple[float, float] = (0.08, 1.0)
+) -> tuple[int, int, int, int]:
     """The top, left, height and width that torchvision's RandomResizedCrop takes, for uniform numbers from `draw`."""
     for _ in range(10):
-        area, ratio = height * width * (0.08 + 0.92 * draw()), (4 / 3) ** (2 * draw() - 1)
+        area, ratio = height * width * (scale[0] + (scale[1] - scale[0]) * draw()), (4 / 3) ** (2 * draw() - 1)
         rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
         if 0 < rows <= height and 0 < columns <= width:
             return int(draw() * (height - rows + 1)), int(draw() * (width - columns + 1)), rows, columns

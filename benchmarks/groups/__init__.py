@@ -2,7 +2,7 @@
 
 from benchmarks.cases import Case
 from benchmarks.corpora import corpora
-from benchmarks.groups import content, conversion, costs, jpeg, memory, reading, remote, scale
+from benchmarks.groups import content, conversion, costs, jpeg, memory, reading, recipes, remote, scale
 from benchmarks.workspace import Workspace
 
 
@@ -10,6 +10,6 @@ def cases(work: Workspace) -> list[Case]:
     known = corpora(work)
     return [
         case
-        for module in (reading, jpeg, costs, memory, content, conversion, remote, scale)
+        for module in (reading, jpeg, recipes, costs, memory, content, conversion, remote, scale)
         for case in module.cases(work, known)
     ]

@@ -36,7 +36,7 @@ STORE = Store("shardrec", write)
 def loader(folder: Path | str, job: Job, storage_options: Any = None, **more: Any) -> Iterator[Iterator[Batch]]:
     import shardrec
 
-    with _endless(shardrec.Loader(_long(folder, storage_options), **options(job), **more)) as batches:
+    with endless(shardrec.Loader(lengthened(folder, storage_options), **options(job), **more)) as batches:
         yield batches
 
 
@@ -51,7 +51,7 @@ def first_epoch(folder: Path, job: Job) -> Iterator[Iterator[Batch]]:
 def torch_loader(folder: Path, job: Job) -> Iterator[Iterator[Batch]]:
     import shardrec.torch
 
-    with _endless(shardrec.torch.loader(_long(folder), **options(job))) as batches:
+    with endless(shardrec.torch.loader(lengthened(folder), **options(job))) as batches:
         yield batches
 
 
@@ -59,14 +59,14 @@ def torch_loader(folder: Path, job: Job) -> Iterator[Iterator[Batch]]:
 def tf_batches(folder: Path, job: Job) -> Iterator[Iterator[Batch]]:
     import shardrec.tf
 
-    yield iter(shardrec.tf.dataset(_long(folder), repeat=True, **options(job)))
+    yield iter(shardrec.tf.dataset(lengthened(folder), repeat=True, **options(job)))
 
 
 @contextmanager
 def tf_samples(folder: Path, job: Job) -> Iterator[Iterator[Batch]]:
     import shardrec.tf
 
-    yield iter(shardrec.tf.dataset(_long(folder), shuffle=True, transform=_transforms(job)).repeat())
+    yield iter(shardrec.tf.dataset(lengthened(folder), shuffle=True, transform=_transforms(job)).repeat())
 
 
 def verify(folder: Path | str) -> Any:
@@ -100,12 +100,12 @@ def _transforms(job: Job) -> list[Any]:
     return [kind(RandomScale)(*job.scale), *crop, kind(RandomFlip)()] if job.scale else crop
 
 
-def _long(folder: Path | str, storage_options: Any = None) -> Any:
+def lengthened(folder: Path | str, storage_options: Any = None) -> Any:
     import shardrec
 
     ds = shardrec.open(folder, storage_options=storage_options)
     return ds if len(ds) >= _EPOCH else ds[np.arange(_EPOCH) % len(ds)]
 
 
-def _endless(loader: Any) -> Any:
+def endless(loader: Any) -> Any:
     return closing(batch for epoch in repeat(loader) for batch in epoch)

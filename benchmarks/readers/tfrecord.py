@@ -32,7 +32,7 @@ def by_sample(folder: Path, job: Job, autotune: bool) -> Iterator[Iterator[Batch
     import tensorflow as tf
 
     calls = tf.data.AUTOTUNE if autotune else CORES
-    data = _examples(tf, folder, job).map(partial(_sample, tf, job), calls, deterministic=False)
+    data = examples(tf, folder, job).map(partial(sample, tf, job), calls, deterministic=False)
     data = data.batch(job.batch_size, drop_remainder=True) if job.stacked else data
     yield iter(data.prefetch(tf.data.AUTOTUNE))
 
@@ -45,11 +45,11 @@ def by_batch(folder: Path, job: Job, cache: bool = False) -> Iterator[Iterator[B
         batch = tf.io.parse_example(examples, _features(tf, job))
         return batch | {name: _raw(tf, batch[name], (-1, *shape)) for name, shape in job.raw_shapes.items()}
 
-    data = _examples(tf, folder, job, cache).batch(job.batch_size, drop_remainder=True)
+    data = examples(tf, folder, job, cache).batch(job.batch_size, drop_remainder=True)
     yield iter(data.map(parse, tf.data.AUTOTUNE, deterministic=False).prefetch(tf.data.AUTOTUNE))
 
 
-def _examples(tf: Any, folder: Path, job: Job, cache: bool = False) -> Any:
+def examples(tf: Any, folder: Path, job: Job, cache: bool = False) -> Any:
     # For tiny records, handing each from a reading thread costs more than reading it.
     readers = CORES if job.batch_size < 100 else None
     data = tf.data.TFRecordDataset(list(map(str, files(folder))), num_parallel_reads=readers)
@@ -65,7 +65,7 @@ def _raw(tf: Any, data: Any, shape: tuple[int, ...]) -> Any:
     return tf.reshape(tf.io.decode_raw(data, tf.uint8), shape)
 
 
-def _sample(tf: Any, job: Job, example: Any) -> Batch:
+def sample(tf: Any, job: Job, example: Any) -> Batch:
     record = tf.io.parse_single_example(example, _features(tf, job))
     if job.corpus.jpeg:
         return record | {"image": _jpeg(tf, job, record["image"])}

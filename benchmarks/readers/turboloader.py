@@ -3,6 +3,7 @@
 import tarfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ STORE = Store("turboloader", _write)
 
 
 @contextmanager
-def feed(folder: Path, job: Job, channels_first: bool) -> Iterator[Iterator[Batch]]:
+def feed(folder: Path, job: Job, channels_first: bool, normalise: bool = False) -> Iterator[Iterator[Batch]]:
     import turboloader
 
     loader = turboloader.DataLoader(
@@ -34,6 +35,7 @@ def feed(folder: Path, job: Job, channels_first: bool) -> Iterator[Iterator[Batc
         drop_last=True,
         image_size=job.resize or job.crop,
         output_format="pytorch" if channels_first else "numpy",
+        transform=turboloader.ImageNetNormalize() if normalise else None,
         antialias=True,
         train_aug=job.resized_crop,
     )
@@ -46,7 +48,12 @@ def feed(folder: Path, job: Job, channels_first: bool) -> Iterator[Iterator[Batc
         for epoch in count():
             loader.set_epoch(epoch)
             for images, about in loader:
-                yield {"id": ids[about["indices"]], "image": map(as_bytes, images)}
+                yield {"id": ids[about["indices"]], "image": images if normalise else map(as_bytes, images)}
 
     with closing(batches()) as endless:
         yield endless
+
+
+def normalised(folder: Path, job: Job) -> Any:
+    """The ImageNet recipe. Its fused path has no jitter, so that is left out, which is in its favour."""
+    return feed(folder, replace(job, crop=224, resized_crop=True), channels_first=True, normalise=True)

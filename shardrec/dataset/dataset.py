@@ -8,9 +8,10 @@ import numpy as np
 
 from shardrec.dataset import classes, joining, saving, splitting, tasks
 from shardrec.dataset.selection import Keys, Selection
+from shardrec.dataset.statistics import Statistics, measure
 from shardrec.dataset.view import View
 from shardrec.errors import ShardrecError, UsageError, located, whole
-from shardrec.fields import Field, InstanceMasks, Raster, Schema
+from shardrec.fields import Field, Image, InstanceMasks, Raster, Schema
 from shardrec.format.shard import Notes
 from shardrec.format.values import StoredValue
 from shardrec.index.catalog import Catalog
@@ -170,6 +171,12 @@ class Dataset(Sequence[Any]):
     def balanced_weights(self, field: str | None = None, power: float = 1.0) -> np.ndarray:
         """Weights for a Loader: 1 / (the share of samples that hold the sample's rarest class) ** power."""
         return self.class_counts(field).weights(power)
+
+    def statistics(self, field: str | None = None) -> Statistics:
+        """The mean and the deviation of each channel of an image field, over all pixels, as `Normalize` takes them."""
+        name = field or next((name for name, each in self.schema.items() if isinstance(each, Image)), "image")
+        self._field(name, Image, "an Image")
+        return measure(self._view, name)
 
     def save(self, path: Location, *, codec: str | None = None, **options: Any) -> Self:
         """Copy these samples and fields to a new dataset without decoding them. The options are `Writer`'s.

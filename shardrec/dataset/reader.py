@@ -1,14 +1,16 @@
 """From rows of a catalog to values."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from shardrec.dataset.tiny import TinyImages
 from shardrec.errors import ShardrecError
-from shardrec.fields import Boxes, Raster, Schema
+from shardrec.fields import Boxes, InstanceMasks, Raster, Schema
 from shardrec.fields.base import Survivors
+from shardrec.fields.raster import SharedPixels
 from shardrec.index.catalog import Catalog
 from shardrec.index.values import SMALL_VALUE, ShardValue, fetch_together
 from shardrec.pixels.codecs import CODEC_OF
@@ -25,11 +27,20 @@ class Costs(NamedTuple):
 
 
 class Reader:
-    """Reads the fields of `schema`. Windows leave those in `full_size` alone, and pad pixels with their `fills`."""
+    """Reads the fields of `schema`. Windows leave those in `full_size` alone, and pad pixels with their `fills`.
+
+    Each of `filters` says which objects stay, of those that a window leaves.
+    """
 
     def __init__(
-        self, catalog: Catalog, schema: Schema, fills: Mapping[str, Any] | None = None, full_size: Collection[str] = ()
+        self,
+        catalog: Catalog,
+        schema: Schema,
+        fills: Mapping[str, Any] | None = None,
+        full_size: Collection[str] = (),
+        filters: Sequence[Callable[[Survivors, Window], np.ndarray]] = (),
     ) -> None:
+        self._filters = filters
         self._catalog, self._fields, self._full_size = catalog, dict(schema), full_size
         self.size_field = catalog.schema.size_field
         self._fills = {name: field.fill for name, field in schema.items()} | dict(fills or {})
@@ -45,11 +56,12 @@ class Reader:
         names: Iterable[str] | None = None,
         outs: Mapping[str, np.ndarray] | None = None,
         pad: bool = True,
+        shared: Mapping[str, SharedPixels] | None = None,
     ) -> dict[str, Any]:
         """The values of one row, or only those of `names`. An absent value is None.
 
-        An image or a mask is drawn into its entry of `outs`, if it has one. Without `pad`, the rest of that entry
-        is left alone.
+        Pixels are drawn into their entry of `outs`, if they have one. Without `pad`, the rest of an image's or a
+        mask's entry is left alone. `shared` has what `decode_for` gave for this row.
         """
         found = {name: self._find(name, row) for name in (self._fields if names is None else names)}
         values: dict[str, Any] = dict.fromkeys(found)
@@ -63,19 +75,38 @@ class Reader:
                 if stored is None:
                     continue
                 own_window = None if name in self._full_size else window
-                if name not in self._rasters:
-                    left = self._survivors(name, row, own_window, survivors) if own_window else None
-                    values[name] = self._fields[name].read(stored, own_window, left)
-                    continue
-                assert isinstance(stored, ShardValue)
                 out = outs.get(name) if outs else None
-                if pad or out is None:
-                    values[name] = self._rasters[name].render(stored, own_window, self._fills[name], out)
-                elif own_window:
-                    self._rasters[name].draw(stored, own_window, out)
+                if name in self._rasters:
+                    pixels: Any = shared.get(name, stored) if shared else stored
+                    if pad or out is None:
+                        values[name] = self._rasters[name].render(pixels, own_window, self._fills[name], out)
+                    elif own_window:
+                        self._rasters[name].draw(pixels, own_window, out)
+                    continue
+                field = self._fields[name]
+                left = self._survivors(name, row, own_window, survivors) if own_window else None
+                if isinstance(field, InstanceMasks) and isinstance(stored, ShardValue):
+                    values[name] = field.render(stored, own_window, left, out)
+                else:
+                    values[name] = field.read(stored, own_window, left)
         except ShardrecError as error:
             raise self.blame(error, stored, name, row) from None
         return values
+
+    def decode_for(self, row: int, windows: Sequence[Window | None]) -> dict[str, SharedPixels]:
+        """A row's images and masks, decoded once for several windows. One that fails is left for `sample` to report."""
+        shared = {}
+        for name, field in self._rasters.items():
+            if name not in self._full_size and (stored := self._catalog.value(name, row)):
+                with suppress(ShardrecError):
+                    shared[name] = field.decode_for(stored, windows)
+        return shared
+
+    def count_objects(self, name: str, row: int, window: Window | None) -> int:
+        """How many objects `sample` gives a field that belongs to boxes, from the index alone."""
+        if window and name not in self._full_size and (left := self._survivors(name, row, window, {})):
+            return int(np.count_nonzero(left.kept))
+        return max(int(self._catalog.items(self._fields[name].of).counts[row]), 0)
 
     def column(self, name: str, rows: np.ndarray) -> np.ndarray | None:
         """A field's whole values as one array, if they can be read at once: single values, or tiny images alike."""
@@ -110,8 +141,14 @@ class Reader:
             shapes[shapes[:, 2] > 0, 2] = dims[2]
         return shapes
 
-    def costs(self, rows: np.ndarray, windowed: bool = False, output_pixels: np.ndarray | int | None = None) -> Costs:
-        """An estimate from the index. `output_pixels` is the area of each output, if that is not its source's."""
+    def costs(
+        self,
+        rows: np.ndarray,
+        windowed: bool = False,
+        output_pixels: np.ndarray | int | None = None,
+        dtypes: Mapping[str, Any] | None = None,
+    ) -> Costs:
+        """An estimate from the index. `output_pixels` and `dtypes` are the outputs' own, where those differ."""
         result, working = np.zeros(len(rows), np.int64), np.zeros(len(rows), np.int64)
         for name, field in self._fields.items():
             if name not in self._in_shard:  # The index holds it already, and its rows are small.
@@ -121,7 +158,7 @@ class Reader:
             if field.height_axis is None:
                 result += cells["size"]
                 continue
-            pixel_bytes = self._planes(name, rows, cells) * np.dtype(field.dtype).itemsize
+            pixel_bytes = self._planes(name, rows, cells) * np.dtype((dtypes or {}).get(name, field.dtype)).itemsize
             source_pixels = np.multiply(cells["height"], cells["width"], dtype=np.int64)
             if output_pixels is None or name in self._full_size:
                 result += source_pixels * pixel_bytes
@@ -155,7 +192,9 @@ class Reader:
             field = self._catalog.schema[boxes_name]
             known[boxes_name] = None
             if isinstance(field, Boxes) and (boxes := self._catalog.items(boxes_name)[row]) is not None:
-                known[boxes_name] = field.survivors(boxes, window)
+                known[boxes_name] = left = field.survivors(boxes, window)
+                for keeps in self._filters:
+                    left.kept[~keeps(left, window)] = False
         return known[boxes_name]
 
 

@@ -139,6 +139,11 @@ class View:
         return Reader(self.catalog, self.schema)
 
     @cached_property
+    def stored_reader(self) -> Reader:
+        """It also reads the fields that are not selected."""
+        return Reader(self.catalog, self.stored_schema)
+
+    @cached_property
     def is_tiny(self) -> bool:
         """Whether all the fields are single numbers or tiny images, which are read for many rows at once."""
         for name, field in self.schema.items():

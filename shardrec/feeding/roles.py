@@ -1,5 +1,6 @@
 """Which entries of a batch are a model's inputs and targets."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -9,6 +10,7 @@ import numpy as np
 from shardrec.dataset import Dataset, view_of
 from shardrec.errors import UsageError
 from shardrec.loader import Loader
+from shardrec.transforms.pipeline import as_transforms, pipelines
 
 Names: TypeAlias = str | Sequence["Names"] | Mapping[str, "Names"]
 
@@ -45,7 +47,11 @@ class Roles:
                 options = {**options, "weights": np.asarray(options["weights"])[labelled]}
             ds = ds[labelled]
         named = {*self.inputs, *self.targets, *_flat(options.get("full_size")), *(options.get("fill") or ())}
-        used = [name for name in ds.schema if {name, f"{name}_shape", f"{name}_present"} & named]
+        named |= {name.removesuffix("_shape").removesuffix("_present") for name in named}
+        named |= {re.sub(r"_\d+$", "", name) for name in named}  # `MultiView` numbers its entries.
+        for pipeline in pipelines(as_transforms(options.get("transform"))):
+            named.update(*(transform.fields or () for transform in pipeline.pixel))
+        used = [name for name in ds.schema if name in named]
         return Loader(ds.select(*used), batch_size, **options)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardrec.fields import Mask, Raster
-from shardrec.loader import Loader
+from shardrec.loader import Loader, engine_of
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,10 @@ class Weighting:
 
     @classmethod
     def of(cls, loader: Loader, target: str, was_asked_for: bool) -> "Weighting":
-        field = loader.dataset.schema.get(target)
-        if not isinstance(field, Mask):
-            return cls(target, per_pixel=isinstance(field, Raster))
-        void = [] if field.ignore is None else [field.ignore]
-        fill = (loader.fill or {}).get(target)
+        spec = engine_of(loader).maker.specs.get(target)
+        if spec is None or not isinstance(field := spec.field, Mask):
+            return cls(target, per_pixel=spec is not None and isinstance(spec.field, Raster) and not spec.height_axis)
+        void, fill = [] if field.ignore is None else [field.ignore], spec.fill
         if fill is not None and fill not in range(len(field.names or [0])):
             void.append(fill)
         # Keras's IoU metrics warn of weights that are floats, which is what a loop that multiplies a loss needs.

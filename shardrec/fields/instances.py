@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from shardrec.buffers import allocate, scratch
+from shardrec.buffers import allocate
 from shardrec.errors import DamageError, InputError
 from shardrec.fields.base import Field, Survivors
 from shardrec.format.packing import pack, parsing, unpack
 from shardrec.format.table import Stored
 from shardrec.format.values import StoredValue
 from shardrec.limits import MAX_PERIMETER, check_image_shape
-from shardrec.pixels.drawing import draw, pad
+from shardrec.pixels.drawing import edges
 from shardrec.pixels.outlines import Outline, as_outline, paint, perimeter, run_lengths
 from shardrec.pixels.window import Size, Window
 
@@ -74,9 +74,15 @@ class InstanceMasks(Field):
         self, stored: StoredValue | np.ndarray, window: Window | None = None, survivors: Survivors | None = None
     ) -> np.ndarray:
         assert not isinstance(stored, np.ndarray)
+        return self.render(stored, window, survivors)
+
+    def render(
+        self, stored: StoredValue, window: Window | None, survivors: Survivors | None, out: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The masks, which are the first of `out` if that is given. Each is then padded to its size."""
         outlines = self.decode(stored)
         # Objects are dropped first, so that they are never drawn.
-        return _draw_masks(outlines if survivors is None else survivors.rows_of(outlines), outlines.size, window)
+        return _draw_masks(outlines if survivors is None else survivors.rows_of(outlines), outlines.size, window, out)
 
 
 def _as_outlines(objects: Any, size: Size) -> Outlines:
@@ -85,17 +91,17 @@ def _as_outlines(objects: Any, size: Size) -> Outlines:
     return Outlines([as_outline(entry, size) for entry in objects], size)
 
 
-def _draw_masks(outlines: list[Outline], size: Size, window: Window | None) -> np.ndarray:
-    height, width = size
-    if window and (window.y.high > height or window.x.high > width):
-        raise DamageError("the masks do not have their image's size.")
-    masks = allocate((len(outlines), *(window.size if window else size)))
-    for outline, mask in zip(outlines, masks):
-        if window is None:
-            paint(outline, mask)
-            continue
-        whole = scratch("pixels", height * width).reshape(height, width)
-        paint(outline, whole)
-        pad(mask, window, 0)
-        draw(whole[:, :, None], window, mask[:, :, None], ids=True)
-    return masks
+def _draw_masks(
+    outlines: list[Outline], size: Size, window: Window | None, out: np.ndarray | None = None
+) -> np.ndarray:
+    y, x = window = window or Window.crop(0, 0, *size)
+    if out is None:
+        out = allocate((len(outlines), *window.size))
+    fits_out = len(outlines) <= len(out) and y.stop <= out.shape[1] and x.stop <= out.shape[2]
+    if not fits_out or y.high > size[0] or x.high > size[1]:  # The compiled loop checks no bounds itself.
+        raise DamageError("the masks do not match their image and its boxes.")
+    if outlines:
+        both_edges = edges(y, size[0]), edges(x, size[1])
+        for outline, mask in zip(outlines, out):
+            paint(outline, size, both_edges, mask)
+    return out[: len(outlines)]

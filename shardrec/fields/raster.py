@@ -1,8 +1,8 @@
 """What images and masks share: one plane of pixels for each sample, stored by a codec."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +20,13 @@ from shardrec.pixels.picture import Picture
 from shardrec.pixels.window import Size, Window
 
 CODEC_CHOICES = ("auto", "keep", "raw")
+
+
+class SharedPixels(NamedTuple):
+    """A value that is decoded already, as far as several windows need it."""
+
+    cell: Cell
+    pixels: np.ndarray
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,7 +99,11 @@ class Raster(Field):
         return self.render(stored, window, self.fill)
 
     def render(
-        self, stored: StoredValue, window: Window | None, fill: ArrayLike | None, out: np.ndarray | None = None
+        self,
+        stored: StoredValue | SharedPixels,
+        window: Window | None,
+        fill: ArrayLike | None,
+        out: np.ndarray | None = None,
     ) -> np.ndarray:
         """The window's output with its padding. `out` may be larger than that, and is then padded further."""
         cell = stored.cell
@@ -103,7 +114,7 @@ class Raster(Field):
         pad(out, window, fill)
         return out
 
-    def draw(self, stored: StoredValue, window: Window, out: np.ndarray) -> None:
+    def draw(self, stored: StoredValue | SharedPixels, window: Window, out: np.ndarray) -> None:
         """Draw the window's pixels into `out`, and leave the rest of it alone."""
         cell, (y, x) = stored.cell, window
         codec = _codec_of(cell)
@@ -111,8 +122,25 @@ class Raster(Field):
         fits = y.high <= cell.height and x.high <= cell.width and y.stop <= out.shape[0] and x.stop <= out.shape[1]
         if not fits or (out.ndim == 2 and cell.channels != 1):
             raise DamageError("the value does not have its image's shape.")
-        if y.stop > y.start and x.stop > x.start:
-            codec.decode(stored, window, out[:, :, None] if out.ndim == 2 else out, self.holds_ids)
+        if window.is_empty:
+            return
+        out = out[:, :, None] if out.ndim == 2 else out
+        if isinstance(stored, SharedPixels):
+            draw(np.atleast_3d(stored.pixels), window, out, ids=self.holds_ids)
+        else:
+            codec.decode(stored, window, out, self.holds_ids)
+
+    def decode_for(self, stored: StoredValue, windows: Sequence[Window | None]) -> SharedPixels:
+        """Decode once all that these windows need. `draw` takes the result in place of the stored value."""
+        cell = stored.cell
+        whole = Window.crop(0, 0, cell.height, cell.width)
+        axes = []
+        for own, others in zip(whole, zip(*(window or whole for window in windows))):
+            lows, highs = zip(*(axis.needed() for axis in others))
+            axes.append(own._replace(start=min(lows), stop=min(max(highs), own.size)))
+        pixels = allocate(self.shape(whole.size, cell.channels), self.dtype)
+        Raster.draw(self, stored, Window(*axes), pixels)
+        return SharedPixels(cell, pixels)
 
     def read_many(self, cells: np.ndarray, read: Callable[[], bytes]) -> np.ndarray | None:
         """Whole values of one shape as one array, if their codec can decode them all in one call."""

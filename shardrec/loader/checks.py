@@ -25,8 +25,8 @@ def check_geometry(view: View, specs: Mapping[str, FieldSpec]) -> None:
                 raise UsageError("it differs in size from the sample's first image.", key=key, field=name, hint=hint)
 
 
-def check_padding(view: View, specs: Mapping[str, FieldSpec], batch_size: int, has_filler: bool) -> None:
-    """Every batch must stack, fit the sizes asked for, and have a value to pad with."""
+def check_padding(view: View, specs: Mapping[str, FieldSpec], batch_size: int, has_filler: bool, patches: int) -> None:
+    """Every batch must stack, fit the sizes asked for, and have a value to pad with. An output has `patches`."""
     for name, spec in specs.items():
         with located(field=name):
             if spec.fill is None:
@@ -34,7 +34,7 @@ def check_padding(view: View, specs: Mapping[str, FieldSpec], batch_size: int, h
             elif spec.dtype:
                 spec.fill_value()
             if spec.padding and spec.dtype:
-                _check_stacking(view, name, spec, batch_size)
+                _check_stacking(view, name, spec, batch_size, patches)
 
 
 def check_crops(specs: Mapping[str, FieldSpec]) -> None:
@@ -54,10 +54,10 @@ def _check_never_padded(view: View, name: str, spec: FieldSpec, batch_size: int,
             raise needs_fill("has to be padded")
 
 
-def _check_stacking(view: View, name: str, spec: FieldSpec, batch_size: int) -> None:
+def _check_stacking(view: View, name: str, spec: FieldSpec, batch_size: int, patches: int) -> None:
     field = view.schema[name]
     assert spec.padding
-    if isinstance(field, Raster) and spec.dims[2:] == (None,) and batch_size > 1:
+    if isinstance(field, Raster) and spec.channels == (None,) and batch_size > 1:
         fewest, most = view.channels(name)
         raise UsageError(
             f"images have from {fewest} to {most} channels, so they cannot share a batch.",
@@ -67,7 +67,8 @@ def _check_stacking(view: View, name: str, spec: FieldSpec, batch_size: int) -> 
         spec.padding.size(spec.bounds.largest())
     counted_in_index = field.of or not field.in_shard
     if field.per_object and spec.padding.objects is not None and counted_in_index:
-        spec.padding.count(int(view.counts(field.of or name).max(initial=0)))
+        most_in_sample = int(view.counts(field.of or name).max(initial=0))
+        spec.padding.count(most_in_sample * (patches if spec.moves else 1))
 
 
 def _key(view: View, position: int) -> str:

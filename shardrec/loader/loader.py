@@ -20,6 +20,7 @@ from shardrec.loader.spec import Padding, round_up
 from shardrec.loader.steps import Steps
 from shardrec.loader.user_map import Function
 from shardrec.transforms import Transform
+from shardrec.transforms.pipeline import as_transforms
 
 
 @dataclass(eq=False, repr=False)
@@ -49,6 +50,7 @@ class Loader:
     on_damage: str = "raise"
     # How they are stacked.
     collate: str = "pad"
+    channels_first: bool = False
     pad_to: Sequence[int] | None = None
     pad_multiple: int = 1
     max_objects: int | None = None
@@ -153,11 +155,6 @@ class Loader:
             raise UsageError("threads must be at least 1, and prefetch at least 0.")
 
     def _maker(self, world_size: int) -> BatchMaker:
-        transforms = tuple(self.transform) if isinstance(self.transform, list | tuple) else (self.transform,)
-        transforms = () if self.transform is None else transforms
-        for transform in transforms:
-            if not isinstance(transform, Transform):
-                raise UsageError(f"{transform!r} is not from shardrec.transforms.", hint="Give your own code as map=.")
         schema = self.dataset.schema
         full_size = schema.select([self.full_size] if isinstance(self.full_size, str) else self.full_size or ())
         if not isinstance(self.fill or {}, Mapping):
@@ -169,10 +166,11 @@ class Loader:
         tolerance = Tolerance(view, own_samples) if self.on_damage == "fill" else None
         return BatchMaker(
             view,
-            transforms,
+            as_transforms(self.transform),
             full_size=list(full_size),
             fills=self.fill,
             padding=padding,
+            channels_first=self.channels_first,
             function=self.map,
             seed=self.seed,
             tolerance=tolerance,

@@ -11,23 +11,25 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from shardrec.dataset import View
-from shardrec.dataset.reader import Costs, Reader
+from shardrec.dataset.reader import Costs
 from shardrec.dataset.tasks import Piece, divide
-from shardrec.errors import DamageError, MissingFileError, ShardrecError
+from shardrec.errors import DamageError, MissingFileError, ShardrecError, UsageError
 from shardrec.fields import Schema
 from shardrec.loader import checks
 from shardrec.loader.bounds import SizeBounds
+from shardrec.loader.branch import Branch
 from shardrec.loader.collate import Column, Extent, collate
 from shardrec.loader.damage import Tolerance
 from shardrec.loader.decode import Decoding, Sample
-from shardrec.loader.layout import lay_out
+from shardrec.loader.layout import BatchLayout, lay_out
 from shardrec.loader.plan import Step
 from shardrec.loader.pytree import register_with_jax
-from shardrec.loader.spec import FieldSpec, Padding, stored_specs
+from shardrec.loader.spec import FieldSpec, Padding
 from shardrec.loader.user_map import Function, Mapped, UserMap, filler_like, merged_specs
 from shardrec.pixels.codecs.tiles import TINY
 from shardrec.threads import READ_AHEAD_BYTES, ahead, cached_property
 from shardrec.transforms import Transform
+from shardrec.transforms.pipeline import pipelines
 
 Request: TypeAlias = tuple[int, Step]  # An epoch, and a step of it.
 Finish: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
@@ -40,6 +42,7 @@ class Batch(dict[str, Any]):
 
     schema: Schema
     full_size: frozenset[str]  # The fields that transforms left in source coordinates.
+    scaling: dict[str, tuple[np.ndarray, np.ndarray]]  # By entry, the scale and the offset that `Normalize` applied.
 
     def __init__(self, *entries: Any, **named: Any) -> None:
         super().__init__(*entries, **named)
@@ -55,6 +58,7 @@ class BatchMaker:
     full_size: Sequence[str] = ()
     fills: Mapping[str, Any] | None = None
     padding: Padding | None = None  # None gives lists.
+    channels_first: bool = False
     function: Function | None = None
     seed: int = 0
     tolerance: Tolerance | None = None  # Without it, damage raises.
@@ -62,42 +66,63 @@ class BatchMaker:
 
     def __post_init__(self) -> None:
         view, fills = self.view, self.fills or {}
-        self.specs = stored_specs(view, self.transforms, self.full_size, fills, self.padding)
-        self.unmoved = frozenset(name for name, spec in self.specs.items() if self.transforms and not spec.moves)
+        options = self.full_size, fills, self.padding, self.channels_first
+        numbered = enumerate(pipelines(self.transforms))
+        self.branches = [Branch(view, pipeline, *options, is_first=number == 0) for number, pipeline in numbered]
+        self.specs = {branch.entry(name): spec for branch in self.branches for name, spec in branch.specs.items()}
+        if len(self.specs) < sum(len(branch.specs) for branch in self.branches):
+            raise UsageError("a field has the name that MultiView gives another's view.", hint="Leave it out.")
         self.user_map = None
         if self.function:
-            self.user_map = UserMap(
-                self.function, self.specs, view.stored_schema.size_field, fills, self.padding, self.seed
-            )
-            fills = self.user_map.decoding_fills()
-        self.reader = Reader(view.catalog, view.schema, fills, self.unmoved)
+            if self.branches[0].pipeline.suffix:
+                raise UsageError("map= cannot follow MultiView.", hint="Put EachImage in each view instead.")
+            fills = {name: self.specs[name].fill if name in self.specs else fill for name, fill in fills.items()}
+            size_field = view.stored_schema.size_field
+            self.user_map = UserMap(self.function, self.specs, size_field, fills, self.padding, self.seed)
 
     def check(self, batch_size: int, has_filler: bool) -> None:
         """Refuse now what would go wrong at some step. Little is known beforehand of what `map=` returns."""
-        if self.transforms:
-            checks.check_geometry(self.view, self.specs)
-            checks.check_crops(self.specs)
-        if not self.function:
-            checks.check_padding(self.view, self.specs, batch_size, has_filler)
+        for branch in self.branches:
+            if geometric := branch.pipeline.geometric:
+                for number, transform in enumerate(geometric):
+                    transform.check(branch.view, geometric[:number])
+                checks.check_geometry(branch.view, branch.specs)
+                checks.check_crops(branch.specs)
+            if not self.function:
+                patches = math.prod(transform.patches_per_output for transform in geometric)
+                checks.check_padding(branch.view, branch.specs, batch_size, has_filler, patches)
 
     @cached_property
     def bounds(self) -> SizeBounds:
-        """The sizes of the outputs."""
-        return SizeBounds(self.view, self.transforms)
+        """The sizes of the outputs, or of the first view's."""
+        return SizeBounds(self.view, self.branches[0].pipeline.geometric)
+
+    @cached_property
+    def batch_attributes(self) -> dict[str, Any]:
+        """Those of each `Batch`."""
+        finishers = {branch.entry(name): each for branch in self.branches for name, each in branch.finishers.items()}
+        normalised = {} if self.function else {name: each for name, each in finishers.items() if each.normalises}
+        return {
+            "schema": self.view.schema,
+            "full_size": frozenset().union(*(branch.unmoved for branch in self.branches)),
+            "scaling": {name: (each.scale, each.offset) for name, each in normalised.items()},
+        }
 
     @property
     def is_light(self) -> bool:
         """Whether a batch takes less time to make than to hand to a thread."""
-        return not self.function and self.view.is_tiny and self.view.parallel_reads == 1
+        finishers = [finisher for branch in self.branches for finisher in branch.finishers.values()]
+        has_work_for_each = self.function or any(finisher.needs_single_images for finisher in finishers)
+        return not has_work_for_each and self.view.is_tiny and self.view.parallel_reads == 1
 
     def batch_bytes(self, epoch: int, step: Step) -> int:
         """About the most memory that making this batch on one thread takes."""
-        costs = _Job(self, epoch, step, divided=False).costs()
+        costs = _Job(self, *self._laid_out((epoch, step)), divided=False).costs()
         return int(costs.result.sum() + costs.working.max())
 
     def make(self, epoch: int, step: Step, threads: int = 1) -> Batch:
         """One batch, on this thread or shared among several."""
-        job = _Job(self, epoch, step, divided=threads > 1)
+        job = _Job(self, *self._laid_out((epoch, step)), divided=threads > 1)
         if len(job.pieces) > 1:
             (batch,) = _run([job], threads, prefetch=1)
             return batch
@@ -108,8 +133,19 @@ class BatchMaker:
         """The batches in order, made ahead on threads, within the larger of `prefetch` batches and 256 MiB."""
         if threads is None and self.is_light:
             return (self.make(epoch, step) for epoch, step in requests)
-        jobs = (_Job(self, epoch, step, divided=True) for epoch, step in requests)
-        return _run(jobs, threads or self.view.threads(), prefetch)
+        return self._stream(requests, threads or self.view.threads(), prefetch)
+
+    def _stream(self, requests: Iterable[Request], threads: int, prefetch: int) -> Generator[Batch, None, None]:
+        if any(transform.reads_shards for branch in self.branches for transform in branch.pipeline.geometric):
+            layouts = ahead(self._laid_out, requests, threads, depth=threads, droppable=True)
+        else:
+            layouts = (self._laid_out(request) for request in requests)
+        with closing(layouts):
+            yield from _run((_Job(self, *each, divided=True) for each in layouts), threads, prefetch)
+
+    def _laid_out(self, request: Request) -> tuple[int, list[BatchLayout]]:
+        epoch, step = request
+        return epoch, [lay_out(self.view, branch.pipeline, self.seed, epoch, step) for branch in self.branches]
 
 
 class _Job:
@@ -117,13 +153,14 @@ class _Job:
 
     batch: Batch
 
-    def __init__(self, maker: BatchMaker, epoch: int, step: Step, divided: bool) -> None:
+    def __init__(self, maker: BatchMaker, epoch: int, layouts: list[BatchLayout], divided: bool) -> None:
         self._maker, self._epoch = maker, epoch
-        self._layout = layout = lay_out(maker.view, maker.transforms, maker.seed, epoch, step)
-        stacked = maker.padding is not None and not maker.user_map
+        self._layout = layout = layouts[0]
+        stacked, valid = maker.padding is not None and not maker.user_map, layout.step.valid.copy()
         on_damage = partial(maker.tolerance.admit, epoch) if maker.tolerance else None
-        self._decoding = Decoding(maker.reader, maker.specs, layout, stacked, on_damage)
-        self._keys = maker.reader.keys(layout.rows)
+        self._decodings = [Decoding(*each, valid, stacked, on_damage) for each in zip(maker.branches, layouts)]
+        self._decoding = self._decodings[0]
+        self._keys = maker.view.reader.keys(layout.rows)
         self._mapped: list[Mapped | None] = [None] * len(layout.rows)
         if divided and not (maker.view.is_tiny and stacked):
             self.pieces = divide(self.costs(), reads_wait=maker.view.parallel_reads > 1)
@@ -132,13 +169,17 @@ class _Job:
         self._finished = itertools.count(1)
 
     def costs(self) -> Costs:
-        layout, padding = self._layout, self._maker.padding
-        sizes = layout.sizes(moved=True)
-        if padding and not self._maker.user_map:  # Every output then takes as much memory as the largest.
-            pixels = math.prod(padding.to or sizes.max(axis=0).tolist())
-        else:
-            pixels = sizes[:, 0] * sizes[:, 1]
-        return self._maker.reader.costs(layout.rows, layout.geometry is not None, pixels)
+        padding, each_cost = self._maker.padding, []
+        for decoding in self._decodings:
+            layout, branch = decoding.layout, decoding.branch
+            sizes = layout.sizes(moved=True)
+            if padding and not self._maker.user_map:  # Every output then takes as much memory as the largest.
+                pixels = math.prod(padding.to or sizes.max(axis=0).tolist())
+            else:
+                pixels = sizes[:, 0] * sizes[:, 1]
+            dtypes = {name: finisher.spec.dtype for name, finisher in branch.finishers.items()}
+            each_cost.append(branch.reader.costs(layout.rows, layout.geometry is not None, pixels, dtypes))
+        return Costs(np.sum([costs.result for costs in each_cost], axis=0), each_cost[0].working)
 
     def run(self, piece: Piece) -> None:
         if self._maker.user_map:
@@ -146,8 +187,15 @@ class _Job:
                 self._decoding.decode(range(place, place + 1))
                 if (sample := self._decoding.samples[place]) is not None:
                     self._mapped[place], self._decoding.samples[place] = self._map(sample, place), None
+        elif len(self._decodings) == 1 or self._maker.view.is_tiny:
+            for decoding in self._decodings:
+                decoding.decode(piece.places)
         else:
-            self._decoding.decode(piece.places)
+            for place in piece.places:
+                windows = [decoding.window(place) for decoding in self._decodings]
+                shared = self._decodings[-1].branch.reader.decode_for(int(self._layout.rows[place]), windows)
+                for decoding in self._decodings:
+                    decoding.decode(range(place, place + 1), shared)
         if next(self._finished) == len(self.pieces):
             self.batch = self._collate()
 
@@ -165,27 +213,38 @@ class _Job:
 
     def _collate(self) -> Batch:
         maker, layout, valid = self._maker, self._layout, self._decoding.valid
+        keys, index = self._keys, layout.step.positions.copy()
+        if not valid.all():
+            keys = [key if is_valid else "" for key, is_valid in zip(keys, valid)]
+            index[~valid] = -1
+        entries: dict[str, Any] = {"key": keys}
+        mappings = {}
+        for decoding in self._decodings:
+            fields, mappings[f"source_mapping{decoding.branch.pipeline.suffix}"] = self._collate_branch(decoding)
+            entries |= fields
+        entries |= {"index": index, "valid": valid}
+        if maker.view.stored_schema.size_field:
+            entries |= {**mappings, "source_size": layout.source_sizes}
+        batch = Batch(maker.finish(entries) if maker.finish else entries)
+        vars(batch).update(maker.batch_attributes)
+        return batch
+
+    def _collate_branch(self, decoding: Decoding) -> tuple[dict[str, Any], np.ndarray]:
+        """A branch's entries, and the way from its outputs back to their sources."""
+        layout, branch, valid = decoding.layout, decoding.branch, decoding.valid
         mapping = layout.geometry.mapping() if layout.geometry else _UNMOVED.repeat(len(valid), axis=0)
-        whole = Extent(layout.source_sizes)
-        if maker.user_map:
+        moved = whole = Extent(layout.source_sizes)
+        if self._maker.user_map:
             specs, columns, sizes = self._mapped_columns()
             moved = Extent(sizes)
             whole = whole if layout.geometry else moved
             mapping[[sample is not None and not sample.keeps_size for sample in self._mapped]] = np.nan
         else:
-            specs, columns = maker.specs, self._decoding.columns()
-            moved = Extent(layout.geometry.size, layout.geometry.stop) if layout.geometry else whole
-
-        keys, index = self._keys, layout.step.positions.copy()
-        if not valid.all():
-            keys = [key if is_valid else "" for key, is_valid in zip(keys, valid)]
-            index[~valid] = -1
-        entries = {"key": keys, **collate(specs, columns, valid, moved, whole), "index": index, "valid": valid}
-        if maker.view.stored_schema.size_field:
-            entries |= {"source_mapping": mapping, "source_size": layout.source_sizes}
-        batch = Batch(maker.finish(entries) if maker.finish else entries)
-        batch.schema, batch.full_size = maker.view.schema, maker.unmoved
-        return batch
+            specs = {branch.entry(name): spec for name, spec in branch.specs.items()}
+            columns = {branch.entry(name): column for name, column in decoding.columns().items()}
+            if layout.geometry:  # A mosaic's padding can lie anywhere, so its shape is the whole output's.
+                moved = Extent(layout.geometry.size, None if layout.further else layout.geometry.stop)
+        return collate(specs, columns, valid, moved, whole), mapping
 
     def _mapped_columns(self) -> tuple[dict[str, FieldSpec], dict[str, Column], np.ndarray]:
         """The specs, columns and sizes of what `map=` returned. Filler is made to look like a mapped sample."""
@@ -198,12 +257,13 @@ class _Job:
 
     def _stand_in(self) -> Sample:
         """Something to map for a batch that is all filler: the sample that the filler repeats, or else blanks."""
-        specs, layout = self._maker.specs, self._layout
+        specs, schema, layout = self._maker.specs, self._maker.view.schema, self._layout
         try:
             return self._decoding.read(0, list(specs))
         except (DamageError, MissingFileError):
             shapes = {name: spec.blank_shape(layout.sizes(spec.moves)[0].tolist()) for name, spec in specs.items()}
-            return {name: field.blank(shapes[name], field.fill or 0) for name, field in self._maker.view.schema.items()}
+            blanks = {name: field.blank(shapes[name], field.fill or 0) for name, field in schema.items()}
+            return blanks | {name: blanks[name].astype(specs[name].dtype) for name in self._decoding.branch.finishers}
 
 
 def _run(jobs: Iterable[_Job], threads: int, prefetch: int) -> Generator[Batch, None, None]:

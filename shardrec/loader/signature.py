@@ -26,7 +26,8 @@ def signature(maker: BatchMaker) -> dict[str, EntryType]:
     entries |= _mapped_fields(maker) if maker.function else _stored_fields(maker)
     entries |= {"index": EntryType(np.dtype(np.int64)), "valid": EntryType(np.dtype(bool))}
     if maker.view.stored_schema.size_field:
-        entries["source_mapping"] = EntryType(np.dtype(np.float64), (4,))
+        for branch in maker.branches:
+            entries[f"source_mapping{branch.pipeline.suffix}"] = EntryType(np.dtype(np.float64), (4,))
         entries["source_size"] = EntryType(np.dtype(np.int64), (2,))
     return entries
 

@@ -1,6 +1,6 @@
 """What each field is like in a batch. Decoding, collating, the checks and TensorFlow's signature all read this."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -79,6 +79,13 @@ class FieldSpec:
     def optional(self) -> bool:
         return self.field is not None and self.field.optional
 
+    @property
+    def channels(self) -> Dims:
+        """An image's side for its channels, in a tuple. It is empty for anything else."""
+        if len(self.dims) != 3 or self.per_object or self.height_axis is None:
+            return ()
+        return self.dims[:1] if self.height_axis else self.dims[2:]
+
     def with_size(self, shape: Sequence[int | None], size: Sequence[int | None]) -> Dims:
         """A shape with another height and width, if it has any."""
         axis = self.height_axis
@@ -122,19 +129,28 @@ class FieldSpec:
             raise UsageError(f"fill takes a number, or for an image one for each channel, not {self.fill!r}.")
         return value.reshape(-1, 1, 1) if channels_first and value.ndim else value
 
+    def decoding_fill(self) -> np.ndarray | int | None:
+        """What a crop is padded with. It is 0 for a fill that only suits what `map=` will make of the value."""
+        if self.dtype is None or self.fill is None:
+            return None
+        try:
+            return self.fill_value()
+        except UsageError:
+            return 0
+
 
 def stored_specs(
     view: View,
     transforms: Sequence[Transform],
-    full_size: Sequence[str],
+    left_whole: Collection[str],
     fills: Mapping[str, Any],
     padding: Padding | None,
 ) -> dict[str, FieldSpec]:
-    """The spec of each field of a view."""
+    """The spec of each field of a view, after geometric transforms."""
     moved_sizes, source_sizes = SizeBounds(view, transforms), SizeBounds(view)
     specs = {}
     for name, field in view.schema.items():
-        stays_whole = name in full_size or field.of in full_size  # Rows that belong to boxes stay with them.
+        stays_whole = name in left_whole
         moves = bool(transforms) and not stays_whole
         dims, bounds = field.dims, moved_sizes if moves else source_sizes
         if isinstance(field, Raster) and len(dims) == 3:

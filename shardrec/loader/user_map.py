@@ -39,16 +39,6 @@ class UserMap:
     padding: Padding | None
     seed: int
 
-    def decoding_fills(self) -> dict[str, Any]:
-        """What a crop is padded with before the function runs: the fill, if the stored type can hold it, or else 0."""
-        fills: dict[str, Any] = {}
-        for name, spec in self.stored.items():
-            try:
-                fills[name] = spec.fill_value() if spec.dtype and spec.fill is not None else None
-            except UsageError:
-                fills[name] = 0
-        return fills
-
     def run(self, sample: Sample, epoch: int, ordinal: np.ndarray, size: Size, window: Window | None) -> Mapped:
         """Map a sample of this `size`, which was read through `window`. `ordinal` seeds its generator."""
         rng = np.random.Generator(np.random.PCG64(draws.bits(self.seed, epoch, _MAP_STREAM, ordinal)))

@@ -48,7 +48,7 @@ class _ForgivingCache(FunctionCache):
         self._sources = _digest(Path(function.__code__.co_filename).parent)
 
     def _index_key(self, signature: object, codegen: object) -> object:
-        """Numba notices changes only to a loop's own file, but a loop also holds code from the files beside it."""
+        """Numba notices changes only to a loop's own file, but it also holds code from its folder and vectors.py."""
         return super()._index_key(signature, codegen), self._sources
 
     def load_overload(self, signature: object, context: object) -> object:
@@ -72,7 +72,8 @@ class _ForgivingCache(FunctionCache):
 
 @functools.cache
 def _digest(folder: Path) -> str:
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))).hexdigest()
+    sources = [*sorted(folder.glob("*.py")), Path(__file__).with_name("vectors.py")]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 class _CompilingNotice(event.Listener):

@@ -50,34 +50,55 @@ def draw(
         out[y.start : y.stop, x.start : x.stop] = part
         return
     import shardrec.pixels.resample as resample
+    import shardrec.pixels.resample_rgb as resample_rgb
 
     rows = _relative(y, corner[0], reduce, source.shape[0], out.shape[0])
     columns = _relative(x, corner[1], reduce, source.shape[1], out.shape[1])
-    if not ids and (y.resamples or x.resamples):
-        resample.bilinear(np.ascontiguousarray(source), rows, columns, _rounding(out), out)
-    else:
+    if ids or not (y.resamples or x.resamples):
         resample.nearest(np.ascontiguousarray(source), rows, columns, out)
+    elif _is_rgb(out):
+        resample_rgb.blend(np.ascontiguousarray(source), rows, columns, out)
+    else:
+        resample.blend(np.ascontiguousarray(source), rows, columns, _highest(out), out)
 
 
 def draw_each(sources: np.ndarray, axes: np.ndarray, out: np.ndarray, *, ids: bool) -> None:
-    """`draw` for a stack of images. `axes` is (N, 2, 7): the fields of each `Axis`, from `start` on."""
+    """`draw` for a stack of images. `axes` is (N, 2, 8): the fields of each `Axis`, from `start` on."""
     import shardrec.pixels.resample as resample
+    import shardrec.pixels.resample_rgb as resample_rgb
 
     stops, highs = axes[:, :, 1], axes[:, :, 3]
     if (highs > sources.shape[1:3]).any() or (stops > out.shape[1:3]).any() or sources.shape[3] != out.shape[3]:
         raise DamageError("the values do not have their images' shape.")
-    resample.draw_each(sources, axes, not ids, _rounding(out), out)
+    if _is_rgb(out) and not ids:
+        resample_rgb.draw_each(sources, axes, out)
+    else:
+        resample.draw_each(sources, axes, not ids, _highest(out), out)
 
 
-def _rounding(out: np.ndarray) -> float:
-    return 0.0 if out.dtype.kind == "f" else 0.5
+def edges(axis: Axis, source_size: int) -> np.ndarray:
+    """Where each source pixel starts in the output, by nearest pixel, and then where the last one ends."""
+    import shardrec.pixels.resample as resample
+
+    shown = resample.nearest_pixels(_relative(axis, 0, 1, source_size, axis.size)).view(np.int64)
+    before = np.bincount(shown + 1, minlength=source_size + 1).cumsum()
+    return axis.start + before if axis.step > 0 else axis.stop - before
+
+
+def _is_rgb(out: np.ndarray) -> bool:
+    return out.shape[-1] == 3 and out.dtype == np.uint8
+
+
+def _highest(out: np.ndarray) -> float:
+    return 0.0 if out.dtype.kind == "f" else float(np.iinfo(out.dtype).max)
 
 
 def reached(axis: Axis, reduce: int) -> tuple[int, int]:
     """The source pixels that `draw` uses along an axis, if it is given the source at 1/`reduce` scale."""
     low, high = axis.needed()
     if reduce > 1:  # The filter reaches further in source pixels than `needed` allows for.
-        low, high = max(low - 2 * reduce, axis.low), min(high + 2 * reduce, axis.high)
+        margin = int(2 * reduce * axis.reach)
+        low, high = max(low - margin, axis.low), min(high + margin, axis.high)
     return low, high
 
 
@@ -88,4 +109,4 @@ def _relative(axis: Axis, corner: int, reduce: int, source_size: int, out_size: 
     if low >= high or axis.stop > out_size:  # The loops check no bounds themselves.
         raise DamageError("the value does not have its image's shape.")
     origin, step = (axis.origin - corner) / reduce, axis.step / reduce
-    return float(axis.start), float(axis.stop), float(low), float(high), origin, step, axis.nudge
+    return float(axis.start), float(axis.stop), float(low), float(high), origin, step, axis.nudge, axis.reach

@@ -40,43 +40,40 @@ def run_lengths(mask: np.ndarray) -> dict[str, Any]:
     return {"size": list(mask.shape), "counts": coco.encode(np.asfortranarray(mask, np.uint8))["counts"].decode()}
 
 
-def paint(outline: Outline, out: np.ndarray) -> None:
-    """Fill `out`, which has the image's (H, W), with 1 inside a checked outline and 0 elsewhere."""
+def paint(outline: Outline, size: Size, edges: tuple[np.ndarray, np.ndarray], out: np.ndarray) -> None:
+    """Fill `out` with 1 inside a checked outline and 0 elsewhere. `edges` is `drawing.edges` for each axis."""
     import shardrec.pixels.run_loops as loops
 
-    if isinstance(outline, dict):
-        loops.paint(_runs(outline["counts"]), out)
-        return
-    # No edge is longer than twice the reach, which spares measuring most polygons.
-    longest_possible = sum(map(len, outline)) * _reach(out.shape)
-    if longest_possible <= _LONGEST_DRAWN_AT_ONCE or perimeter(outline) <= _LONGEST_DRAWN_AT_ONCE:
-        _paint_rings(outline, out)
-    else:
-        _paint_in_pieces(outline, out)
+    loops.paint(_runs(_counts(outline, size)), *edges, out)
 
 
-def _paint_rings(rings: list[list[float]], out: np.ndarray) -> None:
+def _counts(outline: Outline, size: Size) -> str | list[int]:
     from pycocotools import mask as coco
 
-    import shardrec.pixels.run_loops as loops
+    if isinstance(outline, dict):
+        return outline["counts"]
+    # No edge is longer than twice the reach, which spares measuring most polygons.
+    longest_possible = sum(map(len, outline)) * _reach(size)
+    if longest_possible > _LONGEST_DRAWN_AT_ONCE and perimeter(outline) > _LONGEST_DRAWN_AT_ONCE:
+        return run_lengths(_drawn_in_pieces(outline, size))["counts"]
+    return coco.merge(coco.frPyObjects(outline, *size))["counts"].decode() if outline else [0]
 
-    counts = coco.merge(coco.frPyObjects(rings, *out.shape))["counts"].decode() if rings else [0]
-    loops.paint(_runs(counts), out)
 
-
-def _paint_in_pieces(rings: list[list[float]], out: np.ndarray) -> None:
+def _drawn_in_pieces(rings: list[list[float]], size: Size) -> np.ndarray:
     """Cut each long ring into a fan of shorter ones. The cuts are crossed twice, so XOR removes them again."""
-    out[:] = 0
-    piece = np.empty_like(out)
+    from pycocotools import mask as coco
+
+    mask = np.zeros(size, np.uint8)
     for ring in rings:
-        points, inside = np.reshape(ring, (-1, 2)), np.zeros_like(out)
+        points, inside = np.reshape(ring, (-1, 2)), np.zeros_like(mask)
         piece_of_edge = np.cumsum(_edge_lengths(ring)) // _LONGEST_DRAWN_AT_ONCE
         cuts = [0, *np.flatnonzero(np.diff(piece_of_edge)).tolist(), len(points) - 1]
         for first, last in pairwise(cuts):
             if last > first:
-                _paint_rings([[*ring[:2], *points[first : last + 1].ravel().tolist()]], piece)
-                inside ^= piece
-        out |= inside
+                piece = [*ring[:2], *points[first : last + 1].ravel().tolist()]
+                inside ^= coco.decode(coco.frPyObjects([piece], *size)[0])
+        mask |= inside
+    return mask
 
 
 def _edge_lengths(ring: list[float]) -> np.ndarray:

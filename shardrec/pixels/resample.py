@@ -1,6 +1,6 @@
 """Resizing and mirroring, straight into the output.
 
-An axis is (start, stop, low, high, origin, step, nudge) as floats: `window.Axis`, with source
+An axis is (start, stop, low, high, origin, step, nudge, reach) as floats: `window.Axis`, with source
 coordinates counted from the first pixel of `source`.
 """
 
@@ -8,7 +8,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from shardrec.pixels.compiled import compiled
+from shardrec.pixels.compiled import compiled, inlined
+from shardrec.pixels.vectors import copy
+from shardrec.pixels.window import BILINEAR
 
 Line: TypeAlias = tuple[float, ...]
 
@@ -16,10 +18,13 @@ Line: TypeAlias = tuple[float, ...]
 @compiled
 def nearest(source: np.ndarray, y: Line, x: Line, out: np.ndarray) -> None:
     channels = source.shape[2]
-    rows, columns = _nearest_pixels(y), _nearest_pixels(x) * np.uint64(channels)
+    rows, columns = nearest_pixels(y), nearest_pixels(x) * np.uint64(channels)
     for i in range(len(rows)):
         line, result = source[rows[i]].reshape(-1), out[int(y[0]) + i].reshape(-1)[int(x[0]) * channels :]
-        if channels == 1:
+        if i and rows[i] == rows[i - 1]:
+            above = out[int(y[0]) + i - 1].reshape(-1)
+            copy(above, int(x[0]) * channels, result, 0, len(columns) * channels)
+        elif channels == 1:
             for j in range(len(columns)):
                 result[j] = line[columns[j]]
         elif channels == 3:
@@ -34,8 +39,8 @@ def nearest(source: np.ndarray, y: Line, x: Line, out: np.ndarray) -> None:
 
 
 @compiled
-def _nearest_pixels(axis: Line) -> np.ndarray:
-    start, stop, low, high, origin, step, nudge = axis
+def nearest_pixels(axis: Line) -> np.ndarray:
+    start, stop, low, high, origin, step, nudge, _ = axis
     pixels = np.empty(int(stop - start), np.uint64)
     for i in range(len(pixels)):
         pixels[i] = min(max(np.floor(origin + step * (start + i + 0.5) + nudge), low), high - 1)
@@ -43,11 +48,11 @@ def _nearest_pixels(axis: Line) -> np.ndarray:
 
 
 @compiled
-def bilinear(source: np.ndarray, y: Line, x: Line, rounding: float, out: np.ndarray) -> None:
-    """A triangle filter that widens when shrinking. `rounding` is 0.5 for integers and 0 for floats."""
+def blend(source: np.ndarray, y: Line, x: Line, white: float, out: np.ndarray) -> None:
+    """Resample with a filter that widens when shrinking. Integers are kept from 0 to `white`, which is 0 for floats."""
     channels, left, right = source.shape[2], int(x[2]), int(x[3])
-    first_rows, row_weights = _taps(y)
-    first_columns, column_weights = _taps(x)
+    first_rows, row_weights = taps(y)
+    first_columns, column_weights = taps(x)
     starts = ((first_columns - left) * channels).astype(np.uint64)
     blended, line = np.empty((right - left) * channels, np.float32), np.empty(len(starts) * channels, np.float32)
     for i in range(len(first_rows)):
@@ -59,9 +64,9 @@ def bilinear(source: np.ndarray, y: Line, x: Line, rounding: float, out: np.ndar
                 for j in range(len(blended)):
                     blended[j] += weight * np.float32(row[j])
         _across(blended, starts, column_weights, channels, line)
-        result, half = out[int(y[0]) + i].reshape(-1)[int(x[0]) * channels :], np.float32(rounding)
+        result, highest = out[int(y[0]) + i].reshape(-1)[int(x[0]) * channels :], np.float32(white)
         for j in range(len(line)):
-            result[j] = line[j] + half
+            result[j] = min(max(line[j] + np.float32(0.5), np.float32(0)), highest) if white else line[j]
 
 
 @compiled
@@ -87,10 +92,11 @@ def _across(row: np.ndarray, starts: np.ndarray, weights: np.ndarray, channels: 
 
 
 @compiled
-def _taps(axis: Line) -> tuple[np.ndarray, np.ndarray]:
+def taps(axis: Line) -> tuple[np.ndarray, np.ndarray]:
     """For each output pixel, its first source pixel and the weights of the run that starts there."""
-    start, stop, low, high, origin, step, _ = axis
-    reach = max(abs(step), 1.0)
+    start, stop, low, high, origin, step, _, filter_reach = axis
+    widening = max(abs(step), 1.0)
+    reach = filter_reach * widening
     count = int(min(np.ceil(2 * reach), high - low))
     firsts, weights = np.empty(int(stop - start), np.int64), np.empty((int(stop - start), count), np.float32)
     for i in range(len(firsts)):
@@ -98,24 +104,39 @@ def _taps(axis: Line) -> tuple[np.ndarray, np.ndarray]:
         firsts[i] = min(max(np.floor(centre - reach + 0.5), low), high - count)
         total = 0.0
         for tap in range(count):
-            weights[i, tap] = max(1 - abs(firsts[i] + tap + 0.5 - centre) / reach, 0)
+            distance = abs(firsts[i] + tap + 0.5 - centre) / widening
+            weights[i, tap] = max(1 - distance, 0) if filter_reach == BILINEAR else _cubic(distance)
             total += weights[i, tap]
         for tap in range(count):
             weights[i, tap] /= total
     return firsts, weights
 
 
+@inlined
+def _cubic(distance: float) -> float:
+    """Catmull and Rom's filter, which is Pillow's bicubic one."""
+    if distance < 1:
+        return (1.5 * distance - 2.5) * distance * distance + 1
+    return ((2.5 - 0.5 * distance) * distance - 4) * distance + 2 if distance < 2 else 0.0
+
+
 @compiled
-def draw_each(sources: np.ndarray, axes: np.ndarray, smooth: bool, rounding: float, out: np.ndarray) -> None:
-    """Many small images of one shape. `axes` is (N, 2, 7)."""
+def draw_each(sources: np.ndarray, axes: np.ndarray, smooth: bool, white: float, out: np.ndarray) -> None:
+    """Many small images of one shape. `axes` is (N, 2, 8)."""
     for i in range(len(sources)):
-        y, x = _line(axes[i, 0]), _line(axes[i, 1])
-        if smooth and (abs(y[5]) != 1 or abs(x[5]) != 1 or y[4] % 1 or x[4] % 1):
-            bilinear(sources[i], y, x, rounding, out[i])
+        y, x = as_line(axes[i, 0]), as_line(axes[i, 1])
+        if smooth and (resamples(y) or resamples(x)):
+            blend(sources[i], y, x, white, out[i])
         else:
             nearest(sources[i], y, x, out[i])
 
 
-@compiled
-def _line(axis: np.ndarray) -> Line:
-    return axis[0], axis[1], axis[2], axis[3], axis[4], axis[5], axis[6]
+@inlined
+def as_line(axis: np.ndarray) -> Line:
+    return axis[0], axis[1], axis[2], axis[3], axis[4], axis[5], axis[6], axis[7]
+
+
+@inlined
+def resamples(axis: Line) -> bool:
+    _, _, _, _, origin, step, _, _ = axis
+    return abs(step) != 1 or origin % 1 != 0

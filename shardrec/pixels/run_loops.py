@@ -23,22 +23,33 @@ def parse(text: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def paint(counts: np.ndarray, out: np.ndarray) -> None:
-    """Fill the (H, W) `out` from counts that add up to its size."""
-    height, position = out.shape[0], 0
-    out[:] = 0
+def paint(counts: np.ndarray, row_edges: np.ndarray, column_edges: np.ndarray, out: np.ndarray) -> None:
+    """Fill the 2-D `out` from counts that add up to the source's size.
+
+    Source row i is shown by the rows of `out` between `row_edges[i]` and `row_edges[i + 1]`, and columns likewise.
+    """
+    height, position = len(row_edges) - 1, 0
+    flat = out.reshape(-1)
+    for i in range(len(flat)):
+        flat[i] = 0
+    top, bottom, left, right = len(out), 0, out.shape[1], 0  # These grow round all that is drawn.
     for i in range(len(counts)):
         end = position + counts[i]
         while i % 2 and position < end:
-            x, top = divmod(position, height)
-            bottom = min(top + end - position, height)
-            out[top, x] ^= 1
-            if bottom < height:
-                out[bottom, x] ^= 1
-            position += bottom - top
+            x, first = divmod(position, height)
+            last = min(first + end - position, height)
+            position += last - first
+            upper, lower = min(row_edges[first], row_edges[last]), max(row_edges[first], row_edges[last])
+            start, stop = min(column_edges[x], column_edges[x + 1]), max(column_edges[x], column_edges[x + 1])
+            if upper < lower and start < stop:
+                top, bottom, left, right = min(top, upper), max(bottom, lower), min(left, start), max(right, stop)
+                for column in range(start, stop):
+                    out[upper, column] ^= 1
+                    if lower < len(out):
+                        out[lower, column] ^= 1
         position = end
     # Only the ends of runs are marked so far, since walking down columns is slow.
-    for y in range(1, height):
-        row, above = out[y], out[y - 1]
+    for y in range(top + 1, min(bottom + 1, len(out))):
+        row, above = out[y, left:right], out[y - 1, left:right]
         for x in range(len(row)):
             row[x] ^= above[x]

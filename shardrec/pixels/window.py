@@ -7,6 +7,7 @@ import numpy as np
 
 Size: TypeAlias = tuple[int, int]  # (height, width)
 NUDGE = 1e-7
+BILINEAR, BICUBIC = 1.0, 2.0
 
 
 class Axis(NamedTuple):
@@ -20,6 +21,7 @@ class Axis(NamedTuple):
     origin: float
     step: float
     nudge: float  # Decides which pixel is nearest when two are equally near.
+    reach: float = BILINEAR  # How many pixels each way the filter reaches when enlarging, which also says which it is.
 
     @classmethod
     def crop(cls, first: int, size: int) -> "Axis":
@@ -35,12 +37,12 @@ class Axis(NamedTuple):
 
     def needed(self) -> tuple[int, int]:
         """The source pixels that the output depends on."""
-        _, start, stop, low, high, origin, step, _ = self
+        _, start, stop, low, high, origin, step, _, reach = self
         if step == 1 and origin % 1 == 0:
             first, last = int(origin) + start, int(origin) + stop
         else:
             ends = origin + step * start, origin + step * stop
-            margin = max(abs(step), 1) / 2 + 1 if self.resamples else 0
+            margin = max(abs(step), 1) * (reach - 0.5) + 1 if self.resamples else 0
             first, last = math.floor(min(ends) - margin), math.ceil(max(ends) + margin)
         if low <= first < last <= high:
             return first, last
@@ -65,6 +67,15 @@ class Window(NamedTuple):
     @property
     def size(self) -> Size:
         return self.y.size, self.x.size
+
+    @property
+    def region(self) -> tuple[int, int, int, int]:
+        """The top, bottom, left and right of what is not padding."""
+        return self.y.start, self.y.stop, self.x.start, self.x.stop
+
+    @property
+    def is_empty(self) -> bool:
+        return self.y.start == self.y.stop or self.x.start == self.x.stop
 
     @property
     def is_crop(self) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 
 from shardrec.errors import UsageError
 from shardrec.fields import Boxes, Field, Image, InstanceMasks, Keypoints, Label, Labels, Mask, Raster
+from shardrec.pixels.colour import white
 
 Sample = dict[str, Any]
 
@@ -28,7 +29,8 @@ def samples_of(thing: Any, schema: Mapping[str, Field]) -> Iterator[tuple[Sample
         named = part if isinstance(part, Mapping) else _named(part, schema)
         left_behind = getattr(part, "full_size", ())  # These fields no longer line up with the image.
         values = {name: _as_numpy(value) for name, value in named.items() if name not in left_behind}
-        for sample in _unbatched(values if _is_batch(values) else {name: [value] for name, value in values.items()}):
+        batch = values if _is_batch(values) else {name: [value] for name, value in values.items()}
+        for sample in _views(_unbatched(batch), getattr(part, "scaling", {}), schema):
             found = {name: schema.get(name) or _usual_field(name, value) for name, value in sample.items()}
             fields = {name: field for name, field in found.items() if field is not None}
             for name, field in fields.items():
@@ -51,6 +53,26 @@ def _unbatched(batch: Mapping[str, Any]) -> Iterator[Sample]:
                 moved = value.ndim == 3 and len(value) == shape[2] != value.shape[2] and len(value) < shape[0]
                 sample[name] = value[tuple(map(slice, np.roll(shape, 1) if moved else shape))]
         if sample.get("valid", True):
+            yield sample
+
+
+def _views(
+    samples: Iterator[Sample], scaling: Mapping[str, tuple[np.ndarray, np.ndarray]], schema: Mapping[str, Field]
+) -> Iterator[Sample]:
+    """Each sample with `Normalize` undone or, after `MultiView`, each of its views under the fields' own names."""
+    for sample in samples:
+        for name, (scale, offset) in scaling.items():
+            field = schema.get(name) or schema.get(name.rpartition("_")[0])
+            if isinstance(field, Image) and sample.get(name) is not None:
+                pixels = (_as_stored(name, sample[name], field) - offset) / scale
+                is_float = field.dtype == "float32"
+                sample[name] = pixels if is_float else pixels.round().clip(0, white(field.dtype)).astype(field.dtype)
+        suffixes = [name.removeprefix("source_mapping") for name in sample if name.startswith("source_mapping_")]
+        common = {name: value for name, value in sample.items() if name in schema or not name.endswith(tuple(suffixes))}
+        for suffix in suffixes:
+            own = [name for name in sample.keys() - common.keys() if name.endswith(suffix)]
+            yield {name.removesuffix(suffix): sample[name] for name in sorted(own)} | common
+        if not suffixes:
             yield sample
 
 

@@ -268,7 +268,7 @@ def test_a_long_polygon_is_drawn_in_pieces_as_pycocotools_draws_it_whole(seed):
     drawn = np.empty((50, 60), np.uint8)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(outlines, "_LONGEST_DRAWN_AT_ONCE", 100)
-        outlines.paint(rings, drawn)
+        outlines.paint(rings, drawn.shape, tuple(np.arange(side + 1) for side in drawn.shape), drawn)
     assert np.array_equal(drawn, coco.decode(coco.merge(coco.frPyObjects(rings, 50, 60))))
 
 

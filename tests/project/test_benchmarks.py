@@ -45,6 +45,16 @@ def work(tmp_path_factory):
         for name in "coco/{}.jpg", "imagenet/{}.JPEG", "kodak/{}.png", "wider/{}.jpg", "bccd/{}.jpg":
             Image.fromarray(small).save(data / name.format(number))
         Image.fromarray(image).save(data / f"large/{number}.jpg")
+    thing = {
+        "image_id": 1,
+        "category_id": 1,
+        "iscrowd": 0,
+        "bbox": [2, 3, 9, 9],
+        "segmentation": [[2, 3, 11, 3, 6, 12]],
+    }
+    document = {"images": [{"id": 1, "file_name": "0.jpg"}], "annotations": [thing]}
+    (data / "coco/instances_val.json").write_text(json.dumps(document))
+    (data / "wider/val_bbx_gt.txt").write_text("event/0.jpg\n1\n2 3 9 9 0 0 0 0 0 0\n")
     return Workspace(data, tmp_path_factory.mktemp("work"), quick=True)
 
 

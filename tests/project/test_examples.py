@@ -1,5 +1,6 @@
 """The examples, run as written. test_distributed.py runs the one that needs torchrun."""
 
+import inspect
 import re
 import runpy
 import sys
@@ -63,3 +64,15 @@ def test_the_tfrecord_that_fails_to_reshape_gives_crops_once_converted(run, tmp_
 
 def test_the_segmentation_example_learns(run, scenes):
     assert mean_iou(run("segmentation_keras.py", scenes, "--crop=128")) > 0.4
+
+
+def test_every_recipe_is_short_and_gives_its_shape(run, scenes, tmp_path):
+    output = run("recipes.py", scenes / "train", tmp_path)
+    shapes = dict(re.findall(r"(\w+): float32 \((\d+, \d+), 3\)", output))
+    assert min(map(int, shapes.pop("detectron2").split(", "))) in range(640, 801)
+    assert list(shapes.values()) == ["512, 1024"] * 2 + ["224, 224"] * 3 + ["1024, 1024"] + ["640, 640"] * 3 + [
+        "96, 96"
+    ]
+    assert len(list(tmp_path.glob("*.png"))) == 11
+    recipes = runpy.run_path(str(ROOT / "examples/recipes.py"))["RECIPES"]
+    assert max(len(inspect.getsourcelines(recipe)[0]) for recipe in recipes) <= 8

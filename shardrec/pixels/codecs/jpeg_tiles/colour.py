@@ -4,7 +4,7 @@ Pixels at even and at odd places are kept in vectors of their own, since each tw
 """
 
 from shardrec.pixels.codecs.jpeg_tiles.layout import SAMPLINGS
-from shardrec.pixels.codecs.jpeg_tiles.vectors import Memory, Vector, traced
+from shardrec.pixels.vectors import Memory, Vector, traced
 
 RUN = 32  # The pixels that are converted together.
 
@@ -58,7 +58,7 @@ def _upsampled(
 
 
 def _rgb(y: Vector, cb: Vector, cr: Vector) -> tuple[Vector, Vector, Vector]:
-    green = ((cb.zipped(cr).dot(-11277, -23401) + (1 << 14)) >> 15).packed()
+    green = ((cb.zipped(cr).dot((-11277, -23401)) + (1 << 14)) >> 15).packed()
     return y + _scaled(cr, 22970), y + green, y + _scaled(cb, 29033)
 
 

@@ -5,8 +5,8 @@ import numpy as np
 from shardrec.pixels.codecs.jpeg_tiles.layout import LONGEST_TILE, ORIGIN, TILE
 from shardrec.pixels.codecs.jpeg_tiles.tokens import COARSE, CODES, FINE, LENGTHS, SKIPS, STEPS, TABLE_BITS, VALUES
 from shardrec.pixels.codecs.jpeg_tiles.unpacking import HEADER, ROUND, STREAMS
-from shardrec.pixels.codecs.jpeg_tiles.vectors import Memory, Vector, copy, store_word, traced, trailing_zeros
 from shardrec.pixels.compiled import U, compiled, inlined, signed
+from shardrec.pixels.vectors import Memory, Vector, copy, store_word, traced, trailing_zeros
 
 _MOST_TOKENS = 3 * LONGEST_TILE  # A tile with more would be far larger than its part of the file.
 _STREAM_ROOM = _MOST_TOKENS // 2  # In bytes.

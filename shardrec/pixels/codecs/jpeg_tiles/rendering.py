@@ -13,8 +13,8 @@ from shardrec.pixels.codecs.jpeg_tiles.colour import RUN, to_rgb
 from shardrec.pixels.codecs.jpeg_tiles.layout import BLOCKS, GROUP, Box, Scale
 from shardrec.pixels.codecs.jpeg_tiles.transform import inverse
 from shardrec.pixels.codecs.jpeg_tiles.unpacking import PADDING, ROOM, sum_differences, unpack_tile
-from shardrec.pixels.codecs.jpeg_tiles.vectors import copy
 from shardrec.pixels.compiled import compiled, inlined, signed
+from shardrec.pixels.vectors import copy
 
 _MARGIN = 2 * RUN  # The spare samples between the rows of a plane, into which a run of pixels may read.
 _NUMBERS = ROOM + 64 * GROUP  # The int16 of working memory: a tile's coefficients, and a group half transformed.

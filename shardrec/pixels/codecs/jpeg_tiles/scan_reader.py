@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from shardrec.pixels.codecs.jpeg_tiles.scans import Scan
-from shardrec.pixels.codecs.jpeg_tiles.vectors import load_word, reversed_bytes, store_word
 from shardrec.pixels.compiled import U, compiled, inlined, signed
+from shardrec.pixels.vectors import load_word, reversed_bytes, store_word
 
 _QUICK_BITS = 10  # A code of up to this length is searched for once, and from then on is looked up.
 _PADDING = 512  # No block reads this many bytes.

@@ -9,7 +9,8 @@ import numpy as np
 from shardrec.pixels.codecs.jpeg_tiles.layout import BLOCKS, GROUP, ORIGIN
 from shardrec.pixels.codecs.jpeg_tiles.scan_reader import has_full_byte, locate
 from shardrec.pixels.codecs.jpeg_tiles.scans import Scan
-from shardrec.pixels.codecs.jpeg_tiles.vectors import (
+from shardrec.pixels.compiled import U, compiled, inlined, signed
+from shardrec.pixels.vectors import (
     Memory,
     Vector,
     leading_zeros,
@@ -18,7 +19,6 @@ from shardrec.pixels.codecs.jpeg_tiles.vectors import (
     traced,
     trailing_zeros,
 )
-from shardrec.pixels.compiled import U, compiled, inlined, signed
 
 SPARE_BYTES = 16  # The output must be this much longer than the scan.
 _LONGEST_RUN = 0x7FFF  # Of empty blocks.

@@ -9,7 +9,7 @@ import operator
 import numpy as np
 
 from shardrec.pixels.codecs.jpeg_tiles.layout import GROUP
-from shardrec.pixels.codecs.jpeg_tiles.vectors import Memory, Vector, traced, zip_order
+from shardrec.pixels.vectors import Memory, Vector, traced, zip_order
 
 _UPPER_HALF = np.array(
     [
@@ -74,7 +74,7 @@ def _one_pass(frequencies: list[Vector], size: int, shift: int, centre: int) -> 
     pairs = {(a, b): frequencies[a].zipped(frequencies[b]) for stage in stages for a, b in stage}
 
     def weighted(stage: list[tuple[int, int]], weights: np.ndarray) -> Vector:
-        first, *others = (pairs[a, b].dot(weights[a], weights[b]) for a, b in stage)
+        first, *others = (pairs[a, b].dot((weights[a], weights[b])) for a, b in stage)
         return sum(others, first)
 
     bias = (centre << shift) + (1 << shift - 1)

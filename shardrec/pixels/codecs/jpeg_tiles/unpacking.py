@@ -8,8 +8,8 @@ import numpy as np
 
 from shardrec.pixels.codecs.jpeg_tiles.layout import LONGEST_TILE, ORIGIN
 from shardrec.pixels.codecs.jpeg_tiles.tokens import LONGEST_CODE, LOOKUP, SKIPS, STEPS, TABLE_BITS, VALUES
-from shardrec.pixels.codecs.jpeg_tiles.vectors import copy, leading_zeros, load_word
 from shardrec.pixels.compiled import U, compiled, inlined, signed
+from shardrec.pixels.vectors import copy, leading_zeros, load_word
 
 STREAMS, TURNS = 4, 5  # In a round, each stream takes this many turns, which one word of its bits is enough for.
 ROUND = STREAMS * TURNS

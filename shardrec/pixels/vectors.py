@@ -84,14 +84,14 @@ class Vector:
         """Each lane followed by the same lane of `other`. The pairs are in `zip_order`."""
         return self.mixed(other, [lane + side for lane in zip_order(self.lanes, self.bits) for side in (0, self.lanes)])
 
-    def dot(self, first: int, second: int) -> "Vector":
-        """The weighted sum of each `zipped` pair of 16-bit lanes, in 32 bits."""
-        weights = [first, second] * (self.lanes // 2)
+    def dot(self, weights: "Vector | tuple[int, int]") -> "Vector":
+        """The weighted sum of each of sixteen `zipped` pairs of 16-bit lanes, in 32 bits."""
+        if not isinstance(weights, Vector):
+            weights = self._new(self._operand(weights * 16))
         if _has_avx2():
-            factors = self._new(self._operand(weights))[:16]
-            low, high = (half._avx2("pmadd.wd", factors, 32) for half in (self[:16], self[16:]))
+            low, high = (self[half]._avx2("pmadd.wd", weights[half], 32) for half in (slice(16), slice(16, 32)))
             return low.joined(high)
-        products = self.cast(32) * weights
+        products = self.cast(32) * weights.cast(32)
         return products[0::2] + products[1::2]
 
     def packed(self) -> "Vector":
@@ -112,6 +112,13 @@ class Vector:
         """Repeat the block at run time, for each number below `count`. This keeps the compiled code short."""
         with cgutils.for_range(self.builder, _number(count)) as repeated:
             yield self._new(self.builder.bitcast(repeated.index, _type(1, 64)))
+
+    def sum_over(self, term: Callable[["Vector"], "Vector"], lanes: int) -> "Vector":
+        """The sum of `term(i)`, which has 32-bit lanes, for each i below this number."""
+        total = cgutils.alloca_once_value(self.builder, ir.Constant(_type(lanes, 32), None))
+        with self.loop(self) as i:
+            self.builder.store((term(i) + self._new(self.builder.load(total))).value, total)
+        return self._new(self.builder.load(total))
 
     def equal_to(self, number: int) -> AbstractContextManager[object]:
         """Run the block only if, at run time, this single lane holds `number`."""
