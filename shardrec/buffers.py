@@ -40,7 +40,7 @@ class _Ticket(weakref.ref[Any]):
 
 # Touching fresh pages costs a third as much as decoding into them, so the last few blocks are used again.
 # Each key is the largest block that its queue takes, so that at most 384 MiB are ever spare.
-_spares: dict[int, deque[_Ticket]] = {4 << 20: deque(maxlen=8), 32 << 20: deque(maxlen=3), 128 << 20: deque(maxlen=2)}
+_spares: dict[int, deque[_Ticket]] = {4 << 20: deque(maxlen=8), 16 << 20: deque(maxlen=6), 128 << 20: deque(maxlen=2)}
 
 
 class _Loan:

@@ -63,7 +63,8 @@ class Reader:
         Pixels are drawn into their entry of `outs`, if they have one. Without `pad`, the rest of an image's or a
         mask's entry is left alone. `shared` has what `decode_for` gave for this row.
         """
-        found = {name: self._find(name, row) for name in (self._fields if names is None else names)}
+        names, shared = self._fields if names is None else names, shared or {}
+        found: dict[str, Any] = {name: shared.get(name) or self._find(name, row) for name in names}
         values: dict[str, Any] = dict.fromkeys(found)
         survivors: dict[str, Survivors | None] = {}
         name, stored = next(iter(found.items()), (None, None))  # What an error before the loop is blamed on.
@@ -77,11 +78,10 @@ class Reader:
                 own_window = None if name in self._full_size else window
                 out = outs.get(name) if outs else None
                 if name in self._rasters:
-                    pixels: Any = shared.get(name, stored) if shared else stored
                     if pad or out is None:
-                        values[name] = self._rasters[name].render(pixels, own_window, self._fills[name], out)
+                        values[name] = self._rasters[name].render(stored, own_window, self._fills[name], out)
                     elif own_window:
-                        self._rasters[name].draw(pixels, own_window, out)
+                        self._rasters[name].draw(stored, own_window, out)
                     continue
                 field = self._fields[name]
                 left = self._survivors(name, row, own_window, survivors) if own_window else None

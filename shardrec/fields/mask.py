@@ -64,12 +64,12 @@ class Mask(Classes, Raster):
 
     def encode(self, checked: Picture) -> Stored:
         stored = super().encode(checked)
-        return stored if self.item_type is None else stored._replace(items=histogram(checked.pixels))
+        return stored if self.item_type is None else stored._replace(items=_histogram(checked.pixels))
 
     def _check_ids(self, ids: np.ndarray, count: int) -> None:
         if ids.max() < count and (ids.dtype.kind == "u" or ids.min() >= 0):
             return
-        if strays := [id for id in histogram(ids)["id"].tolist() if not 0 <= id < count and id != self.ignore]:
+        if strays := [id for id in _histogram(ids)["id"].tolist() if not 0 <= id < count and id != self.ignore]:
             table = f"ids run from 0 to {count - 1}, and ignore is {self.ignore}"
             raise InputError(f"the mask holds {strays[:8]}, outside the class table: {table}.")
 
@@ -92,7 +92,7 @@ class Mask(Classes, Raster):
 
     def _by_palette(self, picture: Picture, palette: np.ndarray) -> Picture:
         """Go by colour where the palette has the table's colours in another order. Otherwise indices are ids."""
-        used = histogram(picture.pixels)["id"]
+        used = _histogram(picture.pixels)["id"]
         colours, labels = palette[used], self._labels_of(palette[used])
         table = np.array(self.colors)
         in_place = (table.take(used, axis=0, mode="clip") == colours).all(axis=1) & (used < len(table))
@@ -121,7 +121,7 @@ def _unknown_colour(colour: np.ndarray) -> InputError:
     return InputError(f"the mask's colour {tuple(colour.tolist())} is not in the class table.")
 
 
-def histogram(ids: np.ndarray) -> np.ndarray:
+def _histogram(ids: np.ndarray) -> np.ndarray:
     """The ids present, in order, each with its number of pixels. Counting runs is quick because masks have few."""
     flat = ids.ravel()
     changes = np.flatnonzero(flat[1:] != flat[:-1]) + 1

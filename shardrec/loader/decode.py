@@ -1,11 +1,12 @@
 """The second step of making a batch: reading its values, in pieces that threads can share."""
 
+import math
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from shardrec.buffers import allocate
+from shardrec.buffers import allocate, scratch
 from shardrec.errors import DamageError, MissingFileError, ShardrecError, located
 from shardrec.fields import InstanceMasks, Raster
 from shardrec.fields.raster import SharedPixels
@@ -16,9 +17,18 @@ from shardrec.loader.spec import FieldSpec
 from shardrec.pixels.drawing import draw_each
 from shardrec.pixels.window import Window
 from shardrec.threads import cached_property
+from shardrec.transforms.base import ImageFailure
 from shardrec.transforms.geometry import Geometry
 
 Sample: TypeAlias = dict[str, Any]
+
+
+class Targets(NamedTuple):
+    """Where some consecutive outputs are decoded to."""
+
+    places: range
+    stacks: dict[str, np.ndarray]  # For each field of pixels, an entry for each of the places.
+    unread: list[str]  # The fields that are read for one output at a time.
 
 
 class Decoding:
@@ -37,51 +47,73 @@ class Decoding:
         on_damage: Callable[[ShardrecError], None] | None,
     ) -> None:
         self.branch, self.layout, self.valid, self._on_damage = branch, layout, valid, on_damage
-        self._reader, self._specs = branch.reader, branch.specs
+        self._reader, self._specs, self._rows = branch.reader, branch.specs, layout.rows.tolist()
         self.samples: list[Sample | None] = [None] * len(valid)  # Of the fields that are read one at a time.
         self._arrays: dict[str, np.ndarray] = {}
-        self._shapes: dict[str, np.ndarray] = {}  # Of the pixels among `_arrays`, before padding.
+        self._shapes: dict[str, np.ndarray] = {}  # Of the pixels among `_arrays`, before padding, with channels last.
         for name, spec in self._specs.items() if stacked else ():
             if (shapes := self._planned_shapes(name, spec)) is not None:
                 self._shapes[name] = shapes
                 with located(field=name):
-                    padded = spec.padded_shape(shapes.max(axis=0).tolist())
+                    padded = spec.padded_shape(spec.in_order(shapes.max(axis=0)).tolist())
                     self._arrays[name] = allocate((len(shapes), *padded), np.dtype(spec.dtype))
             elif (column := self._reader.column(name, layout.rows)) is not None:
                 self._arrays[name] = column
+        self._object_stacks = [name for name in self._shapes if self._specs[name].per_object]
 
-    def decode(self, places: range, shared: Mapping[str, SharedPixels] | None = None) -> None:
-        """Read these outputs. `shared` is for a single output, whose pixels are decoded already."""
-        unread = [name for name in self._specs if name not in self._arrays]
-        for name in self._shapes:
-            was_tiny = not shared and self._decode_at_once(name, slice(places.start, places.stop))
+    def begin(self, places: range) -> Targets:
+        """Read what can be read for all these outputs at once. `read_into` does the rest for each, and then `end`."""
+        own = slice(places.start, places.stop)
+        stacks, unread = {}, [name for name in self._specs if name not in self._arrays]
+        for name, shapes in self._shapes.items():
+            stacks[name] = self._arrays[name][own]
+            if name in self.branch.finishers:  # These are decoded into a stack of their own, and finished together.
+                shape = len(places), *shapes[own].max(axis=0).tolist()
+                dtype = np.dtype(self.branch.view.schema[name].dtype)
+                memory = scratch(f"unfinished {self.branch.entry(name)}", math.prod(shape) * dtype.itemsize)
+                stacks[name] = memory.view(dtype).reshape(shape)
+            was_tiny = self._decode_at_once(name, own, stacks[name])
             if not was_tiny:
                 unread.append(name)
-        if self._arrays and not unread:  # With no fields at all, `map=` still needs its empty samples.
-            return
-        for place in places:
-            if self.valid[place]:
-                try:
-                    self.samples[place] = self.read(place, unread, shared)
-                except (DamageError, MissingFileError) as error:
-                    if self._on_damage is None:
-                        raise
-                    self._on_damage(error)
-                    self.valid[place] = False
+        return Targets(places, stacks, unread)
 
-    def read(self, place: int, names: list[str], shared: Mapping[str, SharedPixels] | None = None) -> Sample:
-        """One output's values, from each of its patches in turn."""
-        finishers = self.branch.finishers
-        outs = {name: self._arrays[name][place] for name in self._shapes if name not in finishers}
-        sample = self._reader.sample(int(self.layout.rows[place]), self.window(place), names, outs, shared=shared)
+    def read_into(self, targets: Targets, place: int, shared: Mapping[str, SharedPixels] | None = None) -> None:
+        """Read one output. `shared` has those of its sample's pixels that are decoded already."""
+        if not self.valid[place]:
+            return
+        outs = {name: stack[place - targets.places.start] for name, stack in targets.stacks.items()}
+        try:
+            self.samples[place] = self.read(place, targets.unread, outs, shared)
+        except (DamageError, MissingFileError) as error:
+            if self._on_damage is None:
+                raise
+            self._on_damage(error)
+            self.valid[place] = False
+
+    def end(self, targets: Targets) -> None:
+        own = slice(targets.places.start, targets.places.stop)
+        for name, stack in targets.stacks.items():
+            if name in self.branch.finishers:
+                self._finish(name, own, stack, self._shapes[name][own, :2], self._arrays[name][own])
+
+    def read(
+        self,
+        place: int,
+        names: list[str],
+        outs: Mapping[str, np.ndarray],
+        shared: Mapping[str, SharedPixels] | None = None,
+    ) -> Sample:
+        """One output's values, from each of its patches in turn. Pixels go into `outs`, if they have a place there."""
+        sample = self._reader.sample(self._rows[place], self.window(place), names, outs, shared=shared)
         for row, window in self._further_patches.get(place, ()):
             self._add_patch(sample, row, window, outs)
-        for name, out in outs.items():
-            if self._specs[name].per_object and sample.get(name) is not None:
-                out[len(sample[name]) :] = self._specs[name].fill_value()
-        for name in finishers:
-            if sample.get(name) is not None:
-                sample[name] = self._finished(name, place, sample[name])
+        for name in self._object_stacks:
+            if sample[name] is not None:
+                outs[name][len(sample[name]) :] = 0
+        for name, finisher in self.branch.finishers.items():
+            if name not in outs and (image := sample[name]) is not None:
+                sample[name] = out = finisher.new_output(image)
+                self._finish(name, slice(place, place + 1), image[None], np.array([image.shape[:2]]), out[None])
         return sample
 
     def window(self, place: int) -> Window | None:
@@ -101,7 +133,7 @@ class Decoding:
             if not present.all():
                 with located(field=name):
                     array[~present] = spec.fill_value()
-            columns[name] = Column(array, present, self._shapes.get(name))
+            columns[name] = Column(array, present, spec.in_order(self._shapes[name]) if name in self._shapes else None)
         return columns
 
     def _planned_shapes(self, name: str, spec: FieldSpec) -> np.ndarray | None:
@@ -119,10 +151,10 @@ class Decoding:
             absent = shapes[:, 0] == 0
             shapes[absent, 2:] = [count or 1 for count in spec.channels]
             shapes[:, :2] = np.where(absent[:, None] | spec.moves, sizes, shapes[:, :2])
-        return shapes[:, [2, 0, 1]] if spec.height_axis else shapes
+        return shapes
 
     def _count_objects(self, name: str, place: int) -> int:
-        patches = [(int(self.layout.rows[place]), self.window(place))]
+        patches = [(self._rows[place], self.window(place))]
         patches += self._further_patches.get(place, ()) if self._specs[name].moves else ()
         return sum(self._reader.count_objects(name, row, window) for row, window in patches)
 
@@ -141,48 +173,45 @@ class Decoding:
             elif specs[name].per_object:
                 sample[name] = _joined(sample[name], value)
 
-    def _finished(self, name: str, place: int, image: np.ndarray) -> np.ndarray:
-        """An image after its pixel transforms, as the batch holds it."""
-        finisher, images, places = self.branch.finishers[name], image[None], slice(place, place + 1)
-        outs = self._arrays[name][places] if name in self._arrays else finisher.new_output(image)[None]
-        moves = self._specs[name].moves
-        first = self._regions[places] if moves else np.array([[0, image.shape[0], 0, image.shape[1]]])
-        further = [window.region for _, window in self._further_patches.get(place, ()) if moves]
+    def _finish(self, name: str, places: slice, images: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> None:
+        """Put a stack of images through their pixel transforms, and into `out`."""
+        finisher, geometry = self.branch.finishers[name], self.layout.geometry if self._specs[name].moves else None
+        regions = self._regions[places].copy() if geometry else Geometry.whole(sizes).regions()
+        if self._specs[name].optional or not self.valid.all():
+            is_absent = self._reader.shapes(name, self.layout.rows[places])[:, 0] == 0
+            regions[is_absent | ~self.valid[places]] = 0
+        whole_regions, further = regions.copy(), {}
+        for i, place in enumerate(range(places.start, places.stop) if geometry and self.layout.further else ()):
+            if self.valid[place]:
+                further[i] = [window.region for _, window in self._further_patches[place]]
+                whole_regions[i] = _around([regions[i], *further[i]])
         try:
-            finisher.change(images, _around(first, further) if further else first, self.layout.plans, places)
-        except ShardrecError as error:
-            raise self._reader.blame(error, None, name, int(self.layout.rows[place])) from error.__cause__
-        finisher.write(images, first, outs)
-        for region in further:
-            finisher.write(images, np.array([region]), outs, pad=False)
-        return outs[0]
+            finisher.change(images, whole_regions, [plan[places] for plan in self.layout.plans])
+        except ImageFailure as failure:
+            error = failure.error
+            raise self._reader.blame(error, None, name, self._rows[places.start + failure.number]) from error.__cause__
+        finisher.write(images, regions, out)
+        for i, others in further.items():
+            for region in others:
+                finisher.write(images[i : i + 1], np.array([region]), out[i : i + 1], pad=False)
 
-    def _decode_at_once(self, name: str, places: slice) -> bool:
+    def _decode_at_once(self, name: str, places: slice, out: np.ndarray) -> bool:
         """Read tiny images of one shape without any work for each. False if they are not such."""
-        layout, spec, finisher = self.layout, self._specs[name], self.branch.finishers.get(name)
-        one_by_one = layout.further or (finisher and finisher.needs_single_images)
-        images = None if one_by_one else self._reader.column(name, layout.rows[places])
+        layout, spec, is_finished = self.layout, self._specs[name], name in self.branch.finishers
+        images = None if layout.further else self._reader.column(name, layout.rows[places])
         if images is None:
             return False
-        out = self._arrays[name][places]
-        if not (spec.moves or finisher) and images.shape == out.shape:
-            if len(out) == len(self.valid):
+        if not spec.moves and images.shape == out.shape:
+            if len(out) == len(self.valid) and not is_finished:
                 self._arrays[name] = images
             else:
                 out[...] = images
             return True
         moved = layout.geometry.take(places) if layout.geometry and spec.moves else None
-        geometry = moved or Geometry.whole(np.full((len(images), 2), images.shape[1:3]))
+        geometry = moved or Geometry.whole(self._shapes[name][places, :2])
         assert isinstance(spec.field, Raster)
         with located(field=name):
-            if finisher:
-                if moved:
-                    sources, images = images, allocate((len(out), *moved.size.max(0), images.shape[3]), images.dtype)
-                    draw_each(sources, moved.axes(), images, ids=False)
-                finisher.change(images, geometry.regions(), layout.plans, places)
-                finisher.write(images, geometry.regions(), out)
-                return True
-            if (geometry.stop - geometry.start != out.shape[1:3]).any():
+            if not is_finished and (geometry.stop - geometry.start != out.shape[1:3]).any():
                 out[...] = spec.fill_value()
             if out.ndim == 3:
                 images, out = images[..., None], out[..., None]
@@ -213,11 +242,8 @@ def _joined(first: Any, second: Any) -> Any:
     return first + second if isinstance(first, list) else np.concatenate([first, second])
 
 
-def _around(first: np.ndarray, further: list[tuple[int, int, int, int]]) -> np.ndarray:
+def _around(regions: list[Any]) -> tuple[int, int, int, int]:
     """The smallest region that holds those of these that are not empty."""
-    regions = np.vstack([first, further])
-    shown = regions[(regions[:, 0] < regions[:, 1]) & (regions[:, 2] < regions[:, 3])]
-    if not len(shown):
-        return first
-    (top, _, left, _), (_, bottom, _, right) = shown.min(axis=0), shown.max(axis=0)
-    return np.array([[top, bottom, left, right]])
+    shown = [region for region in regions if region[0] < region[1] and region[2] < region[3]]
+    tops, bottoms, lefts, rights = zip(*shown or [(0, 0, 0, 0)])
+    return min(tops), max(bottoms), min(lefts), max(rights)

@@ -10,7 +10,6 @@ from shardrec.errors import UsageError
 from shardrec.loader.spec import FieldSpec
 from shardrec.transforms.base import PixelTransform
 from shardrec.transforms.colours import Normalize
-from shardrec.transforms.each_image import EachImage
 
 
 class Finisher:
@@ -31,8 +30,6 @@ class Finisher:
                     raise UsageError("Normalize must be the last transform of its images.")
                 self._normalise(transform, has_fill)
                 del self._changes[number]
-        # A function's failure must name its sample.
-        self.needs_single_images = any(isinstance(transform, EachImage) for transform in transforms.values())
         if channels_first:
             self.spec = replace(self.spec, dims=(stored.dims[2], *stored.dims[:2]), height_axis=1)
         self._fill = np.array(self.spec.decoding_fill(), np.float32).ravel()
@@ -48,10 +45,10 @@ class Finisher:
         height, width, channels = image.shape
         return allocate((channels, height, width) if self._channels_first else image.shape, np.dtype(self.spec.dtype))
 
-    def change(self, images: np.ndarray, regions: np.ndarray, plans: Sequence[np.ndarray], places: slice) -> None:
+    def change(self, images: np.ndarray, regions: np.ndarray, plans: Sequence[np.ndarray]) -> None:
         """Apply the transforms that keep the type to a stack of images, in place."""
         for number, transform in self._changes.items():
-            transform.change(images, regions, plans[number][places])
+            transform.change(images, regions, plans[number])
 
     def write(self, images: np.ndarray, regions: np.ndarray, out: np.ndarray, pad: bool = True) -> None:
         """Put the regions into a stack of outputs, and with `pad` fill the rest of those."""

@@ -111,8 +111,7 @@ class BatchMaker:
     @property
     def is_light(self) -> bool:
         """Whether a batch takes less time to make than to hand to a thread."""
-        finishers = [finisher for branch in self.branches for finisher in branch.finishers.values()]
-        has_work_for_each = self.function or any(finisher.needs_single_images for finisher in finishers)
+        has_work_for_each = self.function or any(branch.pipeline.pixel for branch in self.branches)
         return not has_work_for_each and self.view.is_tiny and self.view.parallel_reads == 1
 
     def batch_bytes(self, epoch: int, step: Step) -> int:
@@ -184,20 +183,27 @@ class _Job:
     def run(self, piece: Piece) -> None:
         if self._maker.user_map:
             for place in piece.places:  # One at a time, while its pixels are still in the processor's cache.
-                self._decoding.decode(range(place, place + 1))
+                self._decode(range(place, place + 1))
                 if (sample := self._decoding.samples[place]) is not None:
                     self._mapped[place], self._decoding.samples[place] = self._map(sample, place), None
-        elif len(self._decodings) == 1 or self._maker.view.is_tiny:
-            for decoding in self._decodings:
-                decoding.decode(piece.places)
         else:
-            for place in piece.places:
-                windows = [decoding.window(place) for decoding in self._decodings]
-                shared = self._decodings[-1].branch.reader.decode_for(int(self._layout.rows[place]), windows)
-                for decoding in self._decodings:
-                    decoding.decode(range(place, place + 1), shared)
+            self._decode(piece.places)
         if next(self._finished) == len(self.pieces):
             self.batch = self._collate()
+
+    def _decode(self, places: range) -> None:
+        begun = [(decoding, decoding.begin(places)) for decoding in self._decodings]
+        # With no fields at all, `map=` still needs its empty samples.
+        if any(targets.unread for _, targets in begun) or self._maker.user_map:
+            for place in places:
+                shared = None
+                if len(begun) > 1:
+                    windows = [decoding.window(place) for decoding in self._decodings]
+                    shared = self._decodings[-1].branch.reader.decode_for(int(self._layout.rows[place]), windows)
+                for decoding, targets in begun:
+                    decoding.read_into(targets, place, shared)
+        for decoding, targets in begun:
+            decoding.end(targets)
 
     def _map(self, sample: Sample, place: int) -> Mapped:
         user_map, key = self._maker.user_map, self._keys[place]
@@ -259,7 +265,7 @@ class _Job:
         """Something to map for a batch that is all filler: the sample that the filler repeats, or else blanks."""
         specs, schema, layout = self._maker.specs, self._maker.view.schema, self._layout
         try:
-            return self._decoding.read(0, list(specs))
+            return self._decoding.read(0, list(specs), {})
         except (DamageError, MissingFileError):
             shapes = {name: spec.blank_shape(layout.sizes(spec.moves)[0].tolist()) for name, spec in specs.items()}
             blanks = {name: field.blank(shapes[name], field.fill or 0) for name, field in schema.items()}

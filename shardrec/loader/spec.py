@@ -86,6 +86,10 @@ class FieldSpec:
             return ()
         return self.dims[:1] if self.height_axis else self.dims[2:]
 
+    def in_order(self, shapes: np.ndarray) -> np.ndarray:
+        """Shapes that have an image's channels last, in this spec's own order."""
+        return shapes[..., [2, 0, 1]] if self.channels and self.height_axis else shapes
+
     def with_size(self, shape: Sequence[int | None], size: Sequence[int | None]) -> Dims:
         """A shape with another height and width, if it has any."""
         axis = self.height_axis

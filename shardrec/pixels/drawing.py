@@ -104,9 +104,8 @@ def reached(axis: Axis, reduce: int) -> tuple[int, int]:
 
 def _relative(axis: Axis, corner: int, reduce: int, source_size: int, out_size: int) -> tuple[float, ...]:
     """An axis as the compiled loops take it, in the pixels of a source that is cut and reduced."""
-    low, high = reached(axis, reduce)
+    _, start, stop, low, high, origin, step, nudge, reach = axis
     low, high = max((low - corner) // reduce, 0), min(math.ceil((high - corner) / reduce), source_size)
-    if low >= high or axis.stop > out_size:  # The loops check no bounds themselves.
+    if low >= high or stop > out_size:  # The loops check no bounds themselves.
         raise DamageError("the value does not have its image's shape.")
-    origin, step = (axis.origin - corner) / reduce, axis.step / reduce
-    return float(axis.start), float(axis.stop), float(low), float(high), origin, step, axis.nudge, axis.reach
+    return float(start), float(stop), float(low), float(high), (origin - corner) / reduce, step / reduce, nudge, reach

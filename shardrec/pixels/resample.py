@@ -50,9 +50,8 @@ def nearest_pixels(axis: Line) -> np.ndarray:
 @compiled
 def blend(source: np.ndarray, y: Line, x: Line, white: float, out: np.ndarray) -> None:
     """Resample with a filter that widens when shrinking. Integers are kept from 0 to `white`, which is 0 for floats."""
-    channels, left, right = source.shape[2], int(x[2]), int(x[3])
-    first_rows, row_weights = taps(y)
-    first_columns, column_weights = taps(x)
+    (first_rows, row_weights), (first_columns, column_weights) = taps(y), taps(x)
+    channels, (left, right) = source.shape[2], span(first_columns, column_weights)
     starts = ((first_columns - left) * channels).astype(np.uint64)
     blended, line = np.empty((right - left) * channels, np.float32), np.empty(len(starts) * channels, np.float32)
     for i in range(len(first_rows)):
@@ -110,6 +109,14 @@ def taps(axis: Line) -> tuple[np.ndarray, np.ndarray]:
         for tap in range(count):
             weights[i, tap] /= total
     return firsts, weights
+
+
+@inlined
+def span(firsts: np.ndarray, weights: np.ndarray) -> tuple[int, int]:
+    """The source pixels that the result of `taps` uses."""
+    if not len(firsts):
+        return 0, 0
+    return min(firsts[0], firsts[-1]), max(firsts[0], firsts[-1]) + weights.shape[1]
 
 
 @inlined

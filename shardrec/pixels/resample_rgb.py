@@ -4,10 +4,12 @@ Weights are fixed-point numbers. One instruction multiplies two neighbouring sam
 products, so the weights are kept in pairs, as the halves of an int32.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from shardrec.pixels.compiled import compiled, inlined, signed
-from shardrec.pixels.resample import Line, as_line, nearest, resamples, taps
+from shardrec.pixels.resample import Line, as_line, nearest, resamples, span, taps
 from shardrec.pixels.vectors import Memory, Vector, copy, traced, zip_order
 
 _FRACTION_BITS = 14
@@ -21,7 +23,7 @@ def blend(source: np.ndarray, y: Line, x: Line, out: np.ndarray) -> None:
     """Like `resample.blend`, for contiguous (H, W, 3) arrays of uint8."""
     (first_rows, row_weights), (first_columns, column_weights) = taps(y), taps(x)
     row_pairs, column_pairs = _paired(row_weights), _paired(column_weights)
-    left, right, width = int(x[2]), int(x[3]), len(first_columns)
+    (left, right), width = span(first_columns, column_weights), len(first_columns)
     groups, pairs = -(-width // _GROUP), column_pairs.shape[1]
     starts, spread = np.zeros(groups * _GROUP, np.int64), np.zeros(groups * pairs * _GROUP * 4, np.int32)
     for column in range(width):
@@ -83,31 +85,45 @@ def _across(line: Memory, starts: Memory, weights: Memory, pairs: Vector, groups
     by_channel = [8 * pixel + byte for pixel in range(_GROUP) for byte in (0, 3, 1, 4, 2, 5, 6, 7)]
     lanes = zip_order(16, 16)
     without_gaps = [2 * lanes[4 * pixel + channel] for pixel in range(_GROUP) for channel in range(3)]
-    with groups.loop(groups) as group:
+
+    def resample(group: Vector, count: Vector | int) -> None:
         firsts = [starts.load(group * _GROUP + pixel) for pixel in range(_GROUP)]
 
         def weighted(pair: Vector) -> Vector:
             a, b, c, d = (line.load(first + pair * 6, 8) for first in firsts)
             samples = a.joined(b).joined(c.joined(d))[by_channel].cast(16, signed=False)
-            return samples.dot(weights.load((group * pairs + pair) * 16, 16).view(16))
+            return samples.dot(weights.load((group * count + pair) * 16, 16).view(16))
 
-        sums = _rounded(pairs.sum_over(weighted, lanes=16))
+        sums = _rounded(pairs.sum_over(count, weighted, lanes=16))
         out.store(group * (3 * _GROUP), sums.byte_pairs(sums).view(8)[[*without_gaps, 0, 0, 0, 0]])
+
+    _for_each(groups, pairs, resample)
 
 
 @traced
 def _down(ring: Memory, slots: Memory, weights: Memory, pairs: Vector, runs: Vector, out: Memory) -> None:
     """`slots` has where each tap's row starts in `ring`."""
-    with runs.loop(runs) as run:
 
+    def resample(run: Vector, count: Vector | int) -> None:
         def weighted(pair: Vector) -> Vector:
             upper, lower = (ring.load(slots.load(pair * 2 + i) + run * _RUN, _RUN).view(16) for i in range(2))
             both = weights.load(pair)[[0] * 16].view(16)
             even, odd = ((upper >> shift & 255).zipped(lower >> shift & 255).dot(both) for shift in (0, 8))
             return even.joined(odd)
 
-        sums = pairs.sum_over(weighted, lanes=_RUN)
+        sums = pairs.sum_over(count, weighted, lanes=_RUN)
         out.store(run * _RUN, _rounded(sums[:16]).byte_pairs(_rounded(sums[16:])))
+
+    _for_each(runs, pairs, resample)
+
+
+def _for_each(count: Vector, pairs: Vector, body: Callable[[Vector, Vector | int], None]) -> None:
+    """Loop up to `count`. The commonest numbers of pairs get loops of their own, which the compiler unrolls."""
+    for number in 1, 2:
+        with pairs.equal_to(number), count.loop(count) as i:
+            body(i, number)
+    with pairs.exceeds(2).cast(64, signed=False).equal_to(1), count.loop(count) as i:
+        body(i, pairs)
 
 
 def _rounded(sums: Vector) -> Vector:

@@ -1,8 +1,8 @@
-"""COCO's run-length encoding: alternating counts of 0 and 1, down each column in turn."""
+"""Masks as runs. COCO's run-length encoding is alternating counts of 0 and 1, down each column in turn."""
 
 import numpy as np
 
-from shardrec.pixels.compiled import compiled
+from shardrec.pixels.compiled import U, compiled
 
 
 @compiled
@@ -53,3 +53,21 @@ def paint(counts: np.ndarray, row_edges: np.ndarray, column_edges: np.ndarray, o
         row, above = out[y, left:right], out[y - 1, left:right]
         for x in range(len(row)):
             row[x] ^= above[x]
+
+
+@compiled
+def count_shown(ids: np.ndarray, row_edges: np.ndarray, column_edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The ids of a 2-D mask, and how many output pixels show each. The edges are as for `paint`."""
+    found, pixels = [ids[0, 0]], [0]
+    for y in range(len(ids)):
+        row, height, start = ids[y], abs(row_edges[y + 1] - row_edges[y]), 0
+        while height and start < len(row):
+            id, stop = row[start], start + 1
+            while stop < len(row) and row[U(stop)] == id:
+                stop += 1
+            if id not in found:
+                found.append(id)
+                pixels.append(0)
+            pixels[found.index(id)] += height * abs(column_edges[stop] - column_edges[start])
+            start = stop
+    return np.array(found), np.array(pixels)

@@ -113,10 +113,10 @@ class Vector:
         with cgutils.for_range(self.builder, _number(count)) as repeated:
             yield self._new(self.builder.bitcast(repeated.index, _type(1, 64)))
 
-    def sum_over(self, term: Callable[["Vector"], "Vector"], lanes: int) -> "Vector":
-        """The sum of `term(i)`, which has 32-bit lanes, for each i below this number."""
+    def sum_over(self, count: "Vector | int", term: Callable[["Vector"], "Vector"], lanes: int) -> "Vector":
+        """The sum of `term(i)`, which has 32-bit lanes, for each i below `count`."""
         total = cgutils.alloca_once_value(self.builder, ir.Constant(_type(lanes, 32), None))
-        with self.loop(self) as i:
+        with self.loop(count) as i:
             self.builder.store((term(i) + self._new(self.builder.load(total))).value, total)
         return self._new(self.builder.load(total))
 
@@ -161,6 +161,12 @@ class Memory:
     def store(self, start: Vector | int, values: Vector) -> None:
         values = values.view(self._bits)
         self._builder.store(values.value, self._pointer(start, values.lanes), align=1)
+
+    def store_uncached(self, start: Vector | int, values: Vector) -> None:
+        """Store 64 bytes at an address that is a multiple of 64, without first reading what was there."""
+        values = values.view(self._bits)
+        stored = self._builder.store(values.value, self._pointer(start, values.lanes), align=64)
+        stored.set_metadata("nontemporal", self._builder.module.add_metadata([ir.IntType(32)(1)]))
 
     def copy_from(self, start: Vector | int, source: "Memory", source_start: Vector | int, count: Vector) -> None:
         pointers = self._address(start, count), source._address(source_start, count)

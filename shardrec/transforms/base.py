@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 
 from shardrec.dataset import View
-from shardrec.errors import UsageError
+from shardrec.errors import ShardrecError, UsageError
 from shardrec.fields.base import Survivors
 from shardrec.limits import MAX_IMAGE_VALUES
 from shardrec.pixels.window import BICUBIC, BILINEAR, Size, Window
@@ -129,6 +129,13 @@ class ObjectFilter(Transform):
     def keeps(self, survivors: Survivors, window: Window) -> np.ndarray:
         """For each of a sample's boxes, whether it stays."""
         raise NotImplementedError
+
+
+class ImageFailure(Exception):
+    """What `PixelTransform.change` raises, so that the loader can name the sample of this image of the stack."""
+
+    def __init__(self, number: int, error: ShardrecError) -> None:
+        self.number, self.error = number, error
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,7 @@ class _Recolouring(PixelTransform):
     def change(self, images: np.ndarray, regions: np.ndarray, plans: np.ndarray) -> None:
         import shardrec.pixels.colour_loops as loops
 
-        if len(plans) > 1 or plans[0, 0, 0] != colour.NOTHING:
-            loops.recolour(images, regions, plans)
+        loops.recolour(images, regions, plans)
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from shardrec.errors import MapError, UsageError
+from shardrec.errors import MapError, ShardrecError, UsageError
 from shardrec.threads import cached_property
-from shardrec.transforms.base import PixelTransform
+from shardrec.transforms.base import ImageFailure, PixelTransform
 
 
 @dataclass(frozen=True)
@@ -37,13 +37,12 @@ class EachImage(PixelTransform):
         self._require(not self.pil or (dtype == "uint8" and max(channels) <= 4), "Pillow takes up to 4 uint8 channels")
 
     def change(self, images: np.ndarray, regions: np.ndarray, plans: np.ndarray) -> None:
-        for image, (top, bottom, left, right), (draw,) in zip(images, regions.tolist(), plans.tolist()):
-            if (shown := image[top:bottom, left:right]).size:
-                result = np.atleast_3d(self._call(shown, seed=int(draw * 2**53)))
-                if (result.shape, result.dtype) != (shown.shape, shown.dtype):
-                    cause = f"EachImage's function made {result.dtype} {result.shape} of {shown.dtype} {shown.shape}."
-                    raise UsageError(cause, hint="Keep both, or change them with Normalize, a resize or map=.")
-                shown[...] = result
+        for number, ((top, bottom, left, right), (draw,)) in enumerate(zip(regions.tolist(), plans.tolist())):
+            if (shown := images[number, top:bottom, left:right]).size:
+                try:
+                    shown[...] = self._call(shown, seed=int(draw * 2**53))
+                except ShardrecError as error:
+                    raise ImageFailure(number, error) from None
 
     def _call(self, pixels: np.ndarray, seed: int) -> np.ndarray:
         image: Any = np.ascontiguousarray(pixels)
@@ -53,9 +52,13 @@ class EachImage(PixelTransform):
             image = Image.fromarray(image[:, :, 0] if image.shape[2] == 1 else image)
         rng = [np.random.default_rng(seed)] if self._takes_rng else []
         try:
-            return np.asarray(self.function(image, *rng))
+            result = np.atleast_3d(self.function(image, *rng))
         except Exception as error:
             raise MapError(f"the function given to EachImage failed: {type(error).__name__}: {error}") from error
+        if (result.shape, result.dtype) != (pixels.shape, pixels.dtype):
+            cause = f"EachImage's function made {result.dtype} {result.shape} of {pixels.dtype} {pixels.shape}."
+            raise UsageError(cause, hint="Keep both, or change them with Normalize, a resize or map=.")
+        return result
 
     @cached_property
     def _takes_rng(self) -> bool:

@@ -5,7 +5,8 @@ import numpy as np
 from shardrec.dataset import View
 from shardrec.errors import DamageError, MissingFileError
 from shardrec.fields import Boxes, Mask
-from shardrec.fields.mask import histogram
+from shardrec.pixels.drawing import edges
+from shardrec.pixels.window import Window
 from shardrec.transforms.geometry import Geometry
 
 
@@ -29,17 +30,20 @@ def largest_share(view: View, row: int, geometry: Geometry) -> float:
 
     It is 1 if all are ignored, and 0 if there is no mask to go by.
     """
+    import shardrec.pixels.run_loops as loops
+
     name, (window,) = mask_name(view) or "", geometry.windows()
     field, stored, (y, x) = view.stored_schema[name], view.catalog.value(name, row), window
     assert isinstance(field, Mask)
     if stored is None or window.is_empty:
         return 0
+    (top, bottom), (left, right) = y.needed(), x.needed()
     try:
-        mask = field.render(stored, window, fill=0)
+        ids = field.render(stored, Window.crop(top, left, bottom - top, right - left), fill=None)
     except (DamageError, MissingFileError):  # Decoding the batch will report this, or make filler of the sample.
         return 0
-    classes = histogram(mask[y.start : y.stop, x.start : x.stop])
-    pixels = classes["pixels"][classes["id"] != field.ignore]
+    found, pixels = loops.count_shown(ids, edges(y, bottom)[top:], edges(x, right)[left:])
+    pixels = pixels[(found != field.ignore) & (pixels > 0)]
     return pixels.max() / pixels.sum() if len(pixels) else 1
 
 
