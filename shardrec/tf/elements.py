@@ -39,7 +39,7 @@ class Elements(ABC):
 
     def __init__(self, feed: Feed) -> None:
         self.feed = feed
-        self.bytes = _most_bytes(feed)  # Of one element.
+        self.bytes = _bytes(feed, 1)  # The most that one element takes.
 
     @abstractmethod
     def load(self, epoch: int, places: range, threads: int) -> list[np.ndarray]:
@@ -83,7 +83,8 @@ class Samples(Elements):
             self.is_stacked = self._allow_runs(_BYTES_PER_STACK, _MOST_SAMPLES_PER_STACK)
             self._runs = feed.changed(batch_size=self.run_length)
         elif feed.engine.maker.padding == Padding() and not feed.weightings:
-            self._allow_runs(_BYTES_PER_LOOSE_RUN, _MOST_LOOSE_SAMPLES)
+            # A few huge images must not make all the others cross one at a time.
+            self.run_length = min(max(_BYTES_PER_LOOSE_RUN // _bytes(feed, 0.9), 1), _MOST_LOOSE_SAMPLES)
             self._runs = feed.changed(batch_size=self.run_length, collate="list")
 
     def load(self, epoch: int, places: range, threads: int) -> list[np.ndarray]:
@@ -107,11 +108,12 @@ def _can_regroup(feed: Feed) -> bool:
     return not (order_changes or loader.map or any(spec.optional for spec in feed.engine.maker.specs.values()))
 
 
-def _most_bytes(feed: Feed) -> int:
-    """About the most memory that a batch takes: that of one whose samples are all the dataset's largest."""
+def _bytes(feed: Feed, quantile: float) -> int:
+    """About the memory of a batch whose samples are all as large as this quantile of the dataset's."""
     view, step = feed.engine.maker.view, feed.engine.plan.step(0, 0, 0)
-    costs = view.reader.costs(view.selection.array(), False, None)
-    largest = np.full_like(step.positions, (costs.result + costs.working).argmax())
+    costs = view.reader.costs(view.selection.array())
+    rank = int(quantile * (len(view) - 1))
+    largest = np.full_like(step.positions, np.argpartition(costs.result + costs.working, rank)[rank])
     return max(feed.engine.maker.batch_bytes(0, Step(largest, step.valid, step.ordinals)), 1)
 
 

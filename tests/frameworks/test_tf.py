@@ -357,3 +357,19 @@ def test_a_global_batch_must_divide_among_replicas(thirteen, strategy):
 def test_a_missing_tensorflow_is_one_line_naming_the_extra():
     expected = "shardrec.tf needs tensorflow: install shardrec with its 'tf' extra.\n"
     assert error_without("tensorflow", "shardrec.tf") == expected
+
+
+def test_whole_recipes_have_static_shapes_and_the_loaders_values(tmp_path):
+    ds, t = written(tmp_path, EVERY_TYPE, map(every_type, range(4))).select("image", "mask", "boxes"), sr.transforms
+    views = t.MultiView(t.Mosaic(12), [t.RandomCrop(6, max_class_share=0.9), t.EachImage(np.flipud)])
+    transform = [views, t.ColorJitter(0.4), t.Normalize(0.5, 0.2, "float16")]
+    options = {"shuffle": True, "tail": "drop", "transform": transform, "channels_first": True}
+    data = sr.tf.dataset(ds, 2, **options)
+    assert data.element_spec["image_0"] == tf.TensorSpec((2, 3, 12, 12), tf.float16)
+    assert data.element_spec["mask_1"].shape == (2, 6, 6)
+    for found, expected in zip(data.as_numpy_iterator(), sr.Loader(ds, 2, **options), strict=True):
+        assert found.keys() == expected.keys()
+        for name in expected.keys() - {"key"}:
+            np.testing.assert_array_equal(found[name], expected[name], name)
+    _, masks = next(iter(sr.tf.dataset(ds, 2, x="image_1", y="mask_1", **options)))
+    np.testing.assert_array_equal(masks, sr.Loader(ds, 2, **options)[0, 0]["mask_1"])
