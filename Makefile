@@ -11,7 +11,7 @@ test: $(VENV)/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 # Installs the project with one extra, and again whenever its requirements change.
 $(VENV)/has-%: setup.cfg

@@ -4,6 +4,7 @@ Give leftImg8bit and gtFine or gtCoarse. `mask` holds train ids, `label_ids` the
 wants, and `instances` the instance ids. The splits test and demoVideo have images only.
 """
 
+import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass
@@ -92,7 +93,7 @@ def _split(name: str, frames: Frames, quality: str | None) -> Split:
     labels, instances = frames[f"{kind}_labelIds"], frames[f"{kind}_instanceIds"]
     if not labels:
         cause = f"there are no *_{kind}_labelIds.png files for {name}."
-        folder = str(next(iter(images.values()))).rpartition("/")[0]
+        folder = os.path.dirname(str(next(iter(images.values()))))
         return Split({"image": Image(3)}, error=InputError(cause, file=folder, hint=f"Give {kind} as another SOURCE."))
 
     schema = {

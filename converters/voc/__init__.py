@@ -4,6 +4,7 @@ Boxes become 0-based, and keep `difficult` and `truncated`. `mask` holds class i
 Where there are lists for both detection and segmentation, the latter become segmentation_train and segmentation_val.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -72,14 +73,13 @@ def _used_files(splits: Iterable[VocSplit], role: str) -> list[File]:
 
 def _empty_split(found: VocSplit, fields: dict[str, dict[str, Field]]) -> Split:
     """A split with the fields of each kind of file that it uses. They are optional if some images lack that file."""
-    schema = dict(fields["image"])
-    split = Split(schema)
+    schema, oddities = dict(fields["image"]), Counter[str]()
     for role in found.roles:
         lacking = sum("image" in each.files and role not in each.files for each in found.samples)
         if optional := lacking > 0 and role != found.required:
-            split.oddities[f"images with no {_FILE_OF_ROLE[role]}, kept as not annotated"] = lacking
+            oddities[f"images with no {_FILE_OF_ROLE[role]}, kept as not annotated"] = lacking
         schema |= {name: replace(field, optional=optional) for name, field in fields[role].items()}
-    return split
+    return Split(schema, oddities=oddities)
 
 
 def _item(sample: VocSample, split: VocSplit, rules: MaskRules) -> Item:

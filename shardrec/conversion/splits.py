@@ -36,16 +36,23 @@ class SplitJob:
     commit: Commit  # It exists once `begin` has been called.
 
     def __init__(
-        self, name: str, split: Split, out: Store, settings: Settings, exif: str | None, kind: str, identity: tuple
+        self,
+        name: str,
+        split: Split,
+        out: Store,
+        settings: Settings,
+        convention: str | None,
+        kind: str,
+        identity: tuple,
     ) -> None:
         schema = Schema({key: _adjusted(field, settings) for key, field in Schema(split.schema).items()})
         schema.check_complete()
         self.name, self.split, self.store, self.settings = name, split, out.child(name), settings
-        self.encoder = Encoder(schema, settings.exif, exif, settings.max_side)
+        self.encoder = Encoder(schema, settings.exif, convention, settings.max_side)
         described = ascii(((name, kind, *identity), schema.as_json(), len(split.items)))
         self.fingerprint = hashlib.sha256(described.encode()).hexdigest()[:32]
-        origin = {"converter": kind, "split": name, "fingerprint": self.fingerprint}
-        self.metadata = split.metadata | {"conversion": origin}
+        provenance = {"converter": kind, "split": name, "fingerprint": self.fingerprint}
+        self.metadata = split.metadata | {"conversion": provenance}
         self.shards: dict[int, Summary] = {}
         self.status = "already done"
         seen: set[str] = set()
@@ -68,8 +75,8 @@ class SplitJob:
         """Whether this very conversion has been published. Another dataset in its place is an error."""
         if self.settings.overwrite or MANIFEST not in self.store.names():
             return False
-        origin = dataset.open(self.store).metadata.get("conversion")
-        if not isinstance(origin, dict) or origin.get("fingerprint") != self.fingerprint:
+        provenance = dataset.open(self.store).metadata.get("conversion")
+        if not isinstance(provenance, dict) or provenance.get("fingerprint") != self.fingerprint:
             cause = "there is a dataset here already, made from another source or with other options."
             raise ShardrecError(cause, file=self.store.url, hint="Choose another folder, or give --overwrite.")
         return True

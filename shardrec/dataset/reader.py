@@ -45,7 +45,7 @@ class Reader:
         self.size_field = catalog.schema.size_field
         self._fills = {name: field.fill for name, field in schema.items()} | dict(fills or {})
         self._in_shard = {name for name, field in catalog.schema.items() if field.in_shard}
-        self._reads_wait = any(store.parallel_reads(0) > 1 for store, _ in catalog.sources)
+        self._reads_wait = any(store.reads_wait for store, _ in catalog.sources)
         self._rasters = {name: field for name, field in schema.items() if isinstance(field, Raster)}
         self._tiny = {name: TinyImages(catalog, name, field) for name, field in self._rasters.items()}
 

@@ -61,6 +61,11 @@ class Feed:
         """The entries of `signature` for one step."""
         return self._entries(self.engine.maker.make(epoch, step, threads), epoch)
 
+    def peek(self, step_number: int) -> Any:
+        """One packed batch of the next epoch, outside any pass."""
+        self._checks, epoch = [], self.passes.next_epoch  # The last pass's checks may be of another model.
+        return self.pack(self.make(epoch, self.engine.plan.step(epoch, step_number, self.engine.rank)))
+
     def deliver(self, first_step: int) -> Iterator[Any]:
         """The packed batches from this step to the end of its epoch, read ahead."""
         epoch = first_step // len(self.loader)

@@ -62,7 +62,7 @@ KEY_COLUMNS: ColumnTypes = {"key/counts": COUNT, "key/items": np.dtype("u1")}
 
 
 def sizes_of(cells: np.ndarray, rows: Any) -> np.ndarray:
-    """(N, 2): the height and width in these rows. They are a cell's third word, and one look-up is quicker than two."""
+    """(N, 2): the height and width in these rows. They share the third of a cell's four 8-byte words."""
     return np.ascontiguousarray(cells.view("<u8")[2::4][rows]).view("<u4").reshape(-1, 2)
 
 

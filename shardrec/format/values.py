@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from shardrec.format.table import Cell
+from shardrec.format.table import Cell, Stored
 
 
 class Span(NamedTuple):
@@ -33,3 +33,22 @@ class StoredValue(Protocol):
 
     def expect_all(self) -> None:
         """Say that every span will be read, in case the value is cheaper to fetch in one piece."""
+
+
+class Unwritten:
+    """A `StoredValue` that is still in memory."""
+
+    def __init__(self, stored: Stored) -> None:
+        self.cell, self._payload = stored.cell, stored.payload
+
+    def read(self) -> bytes:
+        return self._payload
+
+    def read_tail(self, size: int) -> bytes:
+        return self._payload[-size:]
+
+    def read_spans(self, spans: Sequence[Span]) -> np.ndarray:
+        return np.frombuffer(bytearray().join(self._payload[span.start : span.stop] for span in spans), np.uint8)
+
+    def expect_all(self) -> None:
+        pass

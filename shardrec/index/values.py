@@ -128,7 +128,7 @@ class ShardValue:
         return self.shard.with_retry(self._fetch_spans, spans, starts, sizes)
 
     def expect_all(self) -> None:
-        if self.shard.store.parallel_reads(0) > 1:  # Each read waits, so one is better than two.
+        if self.shard.store.reads_wait:  # Each read waits, so one is better than two.
             self.read()
 
     def _fetch_whole(self) -> bytes:

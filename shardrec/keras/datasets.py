@@ -65,12 +65,14 @@ class KerasBatches(keras.utils.PyDataset):
         return self._feed.deliver(self._feed.begin())
 
     def __getitem__(self, index: int) -> Any:
-        if self._pass is None:
-            engine, epoch = self._feed.engine, self._feed.passes.next_epoch
-            step = engine.plan.step(epoch, range(self.num_batches)[index] % len(self), engine.rank)
-            return self._feed.pack(self._feed.make(epoch, step))
+        if self._pass is None or not self._remaining:
+            return self._feed.peek(range(self.num_batches)[index] % len(self))
         self._remaining -= 1
-        return next(self._pass)
+        try:
+            return next(self._pass)
+        except BaseException:  # Keras will not end this pass.
+            self._pass = None
+            raise
 
     @property
     def num_batches(self) -> int:

@@ -16,7 +16,7 @@ from shardrec.transforms.pipeline import Pipeline
 class Branch:
     """A loader has one branch, unless `MultiView` gives it one for each view.
 
-    Fields that are the same in all views are read by the branch that `is_first`. The others are its `own`.
+    `own` names the fields that each branch reads for itself. The rest are read once, by the branch that `is_first`.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class Branch:
         self.finishers: dict[str, Finisher] = {}
         self._add_finishers(fills, channels_first)
 
-        # A finished image is padded as it is written, so until then any value does.
+        # A finisher does its image's real padding, so decoding may pad that with 0.
         paddings = {name: spec.decoding_fill() for name, spec in self.specs.items()} | dict.fromkeys(self.finishers, 0)
         filters = [transform.keeps for transform in pipeline.geometric if isinstance(transform, ObjectFilter)]
         self.reader = Reader(view.catalog, self.view.schema, paddings, self.unmoved, filters)

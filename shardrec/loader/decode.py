@@ -186,7 +186,7 @@ class Decoding:
                 further[i] = [window.region for _, window in self._further_patches[place]]
                 whole_regions[i] = _around([regions[i], *further[i]])
         try:
-            finisher.change(images, whole_regions, [plan[places] for plan in self.layout.plans])
+            finisher.change(images, whole_regions, [each[places] for each in self.layout.settings])
         except ImageFailure as failure:
             error = failure.error
             raise self._reader.blame(error, None, name, self._rows[places.start + failure.number]) from error.__cause__

@@ -15,7 +15,7 @@ from shardrec.loader.pytree import register_with_jax
 class IncompleteBatch(Batch):
     """A batch that has boxes, but not its dataset's `iscrowd` or `image_id`, so `detection_targets` refuses it.
 
-    Trainers copy a batch as they move it to a device. The copy keeps its class, and would lose an attribute.
+    It is a subclass and not a flag, because a trainer's copy of a batch keeps its class but drops its attributes.
     """
 
 

@@ -45,10 +45,10 @@ class Finisher:
         height, width, channels = image.shape
         return allocate((channels, height, width) if self._channels_first else image.shape, np.dtype(self.spec.dtype))
 
-    def change(self, images: np.ndarray, regions: np.ndarray, plans: Sequence[np.ndarray]) -> None:
+    def change(self, images: np.ndarray, regions: np.ndarray, settings: Sequence[np.ndarray]) -> None:
         """Apply the transforms that keep the type to a stack of images, in place."""
         for number, transform in self._changes.items():
-            transform.change(images, regions, plans[number])
+            transform.change(images, regions, settings[number])
 
     def write(self, images: np.ndarray, regions: np.ndarray, out: np.ndarray, pad: bool = True) -> None:
         """Put the regions into a stack of outputs, and with `pad` fill the rest of those."""

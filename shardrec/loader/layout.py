@@ -1,4 +1,4 @@
-"""The first step of making a batch: which pixels of which samples go where. It reads only the index."""
+"""The first step of making a batch: which pixels of which samples go where."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ class BatchLayout(NamedTuple):
     rows: np.ndarray
     source_sizes: np.ndarray
     geometry: Geometry | None = None  # None without geometric transforms.
-    plans: tuple[np.ndarray, ...] = ()  # Of each pixel transform.
+    settings: tuple[np.ndarray, ...] = ()  # Of each pixel transform.
     # Where outputs have more than one patch: the output, the row and the geometry of each further patch.
     further: tuple[np.ndarray, np.ndarray, Geometry] | None = None
 
@@ -35,14 +35,14 @@ def lay_out(view: View, pipeline: Pipeline, seed: int, epoch: int, step: Step) -
         return BatchLayout(step, rows, sizes)
     uniform = draws.uniform(seed, epoch, pipeline.streams, step.ordinals[:, None])
     for_pixels = uniform[:, count_draws(pipeline.geometric) :]
-    plans = tuple(transform.plan(own) for transform, own in with_draws(pipeline.pixel, for_pixels))
+    settings = tuple(transform.settings(own) for transform, own in with_draws(pipeline.pixel, for_pixels))
     if not pipeline.geometric:
-        return BatchLayout(step, rows, sizes, None, plans)
+        return BatchLayout(step, rows, sizes, None, settings)
     patches = compose(pipeline.geometric, view, step.positions, sizes, uniform)
     if patches.positions is step.positions:  # Each sample is one patch.
-        return BatchLayout(step, rows, sizes, patches.geometry, plans)
+        return BatchLayout(step, rows, sizes, patches.geometry, settings)
 
     is_first = np.diff(patches.outputs, prepend=-1) > 0
     others = ~is_first
     further = patches.outputs[others], view.selection.rows(patches.positions[others]), patches.geometry.take(others)
-    return BatchLayout(step, rows, sizes, patches.geometry.take(is_first), plans, further)
+    return BatchLayout(step, rows, sizes, patches.geometry.take(is_first), settings, further)

@@ -179,6 +179,8 @@ class Loader:
 
     def _build(self, world_size: int) -> tuple[BatchMaker, Plan]:
         maker, shapes = self._maker(world_size), None
+        if self.max_pixels is not None and len(maker.branches) > 1:
+            raise UsageError("max_pixels cannot limit the batches of MultiView.", hint="Lower batch_size instead.")
         if self.max_pixels is not None or self.buckets is not None:
             shapes = maker.bounds.each_largest()
         if self.max_pixels is not None and shapes is not None:

@@ -42,6 +42,7 @@ class Batch(dict[str, Any]):
 
     schema: Schema
     full_size: frozenset[str]  # The fields that transforms left in source coordinates.
+    channels_first: bool
     scaling: dict[str, tuple[np.ndarray, np.ndarray]]  # By entry, the scale and the offset that `Normalize` applied.
 
     def __init__(self, *entries: Any, **named: Any) -> None:
@@ -101,10 +102,11 @@ class BatchMaker:
     def batch_attributes(self) -> dict[str, Any]:
         """Those of each `Batch`."""
         finishers = {branch.entry(name): each for branch in self.branches for name, each in branch.finishers.items()}
-        normalised = {} if self.function else {name: each for name, each in finishers.items() if each.normalises}
+        normalised = {name: each for name, each in finishers.items() if each.normalises}
         return {
             "schema": self.view.schema,
             "full_size": frozenset().union(*(branch.unmoved for branch in self.branches)),
+            "channels_first": self.channels_first and not self.function,
             "scaling": {name: (each.scale, each.offset) for name, each in normalised.items()},
         }
 

@@ -53,7 +53,9 @@ class UserMap:
             specs[name] = self._spec(name, values[name], size)
         self._check_objects(values)
 
-        new_size = self._size_of(values, specs, size)
+        image = self.stored.get(self.size_field or "")
+        image_stays_whole = window and image and not image.moves
+        new_size = size if image_stays_whole else self._size_of(values, specs, size)
         if window and new_size == size:
             self._restore_padding(values, specs, window)
         return Mapped(values, specs, new_size, keeps_size=new_size == size)

@@ -28,6 +28,11 @@ class Store(ABC):
     gap = 128 << 10  # Ranges no further apart than this are cheaper to read as one.
     read_size = 1 << 20  # The best number of bytes to read at a time when going through a whole file.
 
+    @property
+    def reads_wait(self) -> bool:
+        """Whether a read takes long however few bytes it has, as over a network."""
+        return self.parallel_reads(0) > 1
+
     def parallel_reads(self, value_bytes: float) -> int:
         """How many reads of this size are worth having under way at once. It is 1 where reads do not wait."""
         return 1

@@ -24,14 +24,17 @@ def detection_targets(batch: Mapping[str, Any]) -> tuple[list[Any], list[dict[st
         )
     field = getattr(batch, "schema", {}).get("image")
     channel_counts = {1, 2, 3, 4, field and field.dims[-1]}
+    if "image" not in batch:
+        raise UsageError("this batch has no 'image'.", hint="Give that name to the image, or to one of the views.")
+    known = getattr(batch, "channels_first", False)  # A trainer's copy of the batch has lost this.
     images, targets = [], []
     for i, valid in enumerate(batch["valid"]):
         image = torch.as_tensor(batch["image"][i])
-        if not _is_channels_first(image.shape, channel_counts):
+        if not (known or _is_channels_first(image.shape, channel_counts)):
             image = image.permute(2, 0, 1)
         # The recorded shape is in its own order, since a program may permute the images and leave it as it is.
         shape = [int(side) for side in batch["image_shape"][i]] if valid else [*image.shape[1:], len(image)]
-        height, width = shape[1:] if _is_channels_first(shape, channel_counts) else shape[:2]
+        height, width = shape[1:] if known or _is_channels_first(shape, channel_counts) else shape[:2]
         scale = 1 if image.is_floating_point() else torch.iinfo(image.dtype).max
         images.append(image[:, :height, :width].to(torch.float32) / scale)
         objects = _objects(batch, i, height, width) if _has(batch, "boxes", i) else {}
@@ -41,7 +44,7 @@ def detection_targets(batch: Mapping[str, Any]) -> tuple[list[Any], list[dict[st
 
 
 def _is_channels_first(shape: Sequence[int], channel_counts: Container[int | None]) -> bool:
-    return shape[0] in channel_counts and shape[-1] not in channel_counts
+    return shape[-1] not in channel_counts and (shape[0] in channel_counts or shape[0] < min(shape[1:]) / 2)
 
 
 def _objects(batch: Mapping[str, Any], i: int, height: int, width: int) -> dict[str, Any]:

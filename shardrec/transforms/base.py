@@ -151,11 +151,11 @@ class PixelTransform(Transform):
     def check_image(self, dtype: str, channels: set[int]) -> None:
         """Refuse a field of this type, whose images have these numbers of channels, if this cannot change it."""
 
-    def plan(self, draws: np.ndarray) -> np.ndarray:
+    def settings(self, draws: np.ndarray) -> np.ndarray:
         """What `change` needs for each sample, worked out for a whole batch."""
         return draws
 
-    def change(self, images: np.ndarray, regions: np.ndarray, plans: np.ndarray) -> None:
+    def change(self, images: np.ndarray, regions: np.ndarray, settings: np.ndarray) -> None:
         """Change a stack of (H, W, C) images in place, inside the top, bottom, left and right in `regions`."""
         raise NotImplementedError
 

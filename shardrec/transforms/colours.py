@@ -10,20 +10,20 @@ from shardrec.fields.base import dtype_name
 from shardrec.pixels import colour
 from shardrec.transforms.base import PixelTransform, between
 
-Amount = float | tuple[float, float]
+Amount = float | tuple[float, float] | None
 
 
 @dataclass(frozen=True)
 class _Recolouring(PixelTransform):
-    """Its plan for a sample is (kind, amount) pairs, as `colour_loops.recolour` takes them."""
+    """Its settings for a sample are (kind, amount) pairs, as `colour_loops.recolour` takes them."""
 
     def check_image(self, dtype: str, channels: set[int]) -> None:
         self._require(dtype == "uint8" and channels <= {1, 3}, "it takes grey or RGB images of uint8")
 
-    def change(self, images: np.ndarray, regions: np.ndarray, plans: np.ndarray) -> None:
+    def change(self, images: np.ndarray, regions: np.ndarray, settings: np.ndarray) -> None:
         import shardrec.pixels.colour_loops as loops
 
-        loops.recolour(images, regions, plans)
+        loops.recolour(images, regions, settings)
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class ColorJitter(_Recolouring):
         self._require(are_ranges and min(factors)[0] >= 0, "each is a number from 0, or a range (low, high) of factors")
         self._require(hue[0] >= -0.5 and hue[1] <= 0.5, "hue turns by at most 0.5")
 
-    def plan(self, draws: np.ndarray) -> np.ndarray:
+    def settings(self, draws: np.ndarray) -> np.ndarray:
         low, high = np.array(self._ranges(), float).T
         amounts, for_order, for_chance = between(low, high, draws[:, :4]), draws[:, 4:8], draws[:, 8:]
         is_used = (for_chance < self.p) & (amounts != (1, 1, 1, 0))
@@ -60,6 +60,7 @@ class ColorJitter(_Recolouring):
 
     def _ranges(self) -> list[tuple[float, ...]]:
         def around(centre: int, amount: Any, lowest: float) -> tuple[float, ...]:
+            amount = 0 if amount is None else amount
             return tuple(amount) if np.ndim(amount) else (max(centre - amount, lowest), centre + amount)
 
         factors = [around(1, amount, 0) for amount in (self.brightness, self.contrast, self.saturation)]
@@ -78,7 +79,7 @@ class RandomGrayscale(_Recolouring):
         super().__post_init__()
         self._require(0 <= self.p <= 1, "a probability is from 0 to 1")
 
-    def plan(self, draws: np.ndarray) -> np.ndarray:
+    def settings(self, draws: np.ndarray) -> np.ndarray:
         kinds = np.where(draws < self.p, colour.SATURATION, colour.NOTHING)
         return np.stack([kinds, np.zeros_like(kinds)], axis=-1).astype(np.float32)
 
@@ -96,7 +97,8 @@ class Normalize(PixelTransform):
         mean, std = (np.asarray(values, float).ravel() for values in (self.mean, self.std))
         self._require(np.isfinite([*mean, *std]).all() and (std > 0).all(), "mean and std are finite, and std above 0")
         self._set(mean=tuple(mean.tolist()), std=tuple(std.tolist()))
-        self._set(dtype=dtype_name(self.dtype, ("float32", "float16")))
+        dtype = str(self.dtype).removeprefix("torch.") if type(self.dtype).__module__ == "torch" else self.dtype
+        self._set(dtype=dtype_name(dtype, ("float32", "float16")))
 
     def check_image(self, dtype: str, channels: set[int]) -> None:
         for count in {np.size(self.mean), np.size(self.std)} - {1}:

@@ -36,8 +36,8 @@ class EachImage(PixelTransform):
     def check_image(self, dtype: str, channels: set[int]) -> None:
         self._require(not self.pil or (dtype == "uint8" and max(channels) <= 4), "Pillow takes up to 4 uint8 channels")
 
-    def change(self, images: np.ndarray, regions: np.ndarray, plans: np.ndarray) -> None:
-        for number, ((top, bottom, left, right), (draw,)) in enumerate(zip(regions.tolist(), plans.tolist())):
+    def change(self, images: np.ndarray, regions: np.ndarray, settings: np.ndarray) -> None:
+        for number, ((top, bottom, left, right), (draw,)) in enumerate(zip(regions.tolist(), settings.tolist())):
             if (shown := images[number, top:bottom, left:right]).size:
                 try:
                     shown[...] = self._call(shown, seed=int(draw * 2**53))

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from shardrec.dataset import View
+from shardrec.fields import Image
 from shardrec.transforms.base import FixedSize, Patches, Resampling, Transform, between
 from shardrec.transforms.geometry import Geometry
 
@@ -34,6 +35,8 @@ class Mosaic(Resampling, FixedSize):
     def check(self, view: View, earlier: list[Transform]) -> None:
         self._require(not earlier, "it must come first")
         for name, field in view.schema.items():
+            if isinstance(field, Image):
+                self._require(len(set(view.channels(name))) == 1, f"{name!r} has images of different channels")
             if field.optional and (field.spatial or field.of):
                 self._require(view.present(name).all(), f"some samples lack {name!r}, and would pass for background")
 

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shardrec.dataset import View
+from shardrec.fields import Boxes
 from shardrec.fields.base import Survivors
 from shardrec.pixels.window import Window
-from shardrec.transforms.base import ObjectFilter
+from shardrec.transforms.base import ObjectFilter, Transform
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,10 @@ class KeepBoxes(ObjectFilter):
 
     def __post_init__(self) -> None:
         self._require(0 <= self.min_visible <= 1 and self.min_size >= 0, "it needs a share from 0 to 1, and a size")
+
+    def check(self, view: View, earlier: list[Transform]) -> None:
+        has_boxes = any(isinstance(field, Boxes) for field in view.stored_schema.values())
+        self._require(has_boxes, "the dataset has no boxes")
 
     def keeps(self, survivors: Survivors, window: Window) -> np.ndarray:
         before, after = survivors.boxes_before, survivors.boxes_after

@@ -30,7 +30,7 @@ def samples_of(thing: Any, schema: Mapping[str, Field]) -> Iterator[tuple[Sample
         left_behind = getattr(part, "full_size", ())  # These fields no longer line up with the image.
         values = {name: _as_numpy(value) for name, value in named.items() if name not in left_behind}
         batch = values if _is_batch(values) else {name: [value] for name, value in values.items()}
-        for sample in _views(_unbatched(batch), getattr(part, "scaling", {}), schema):
+        for sample in _views(_unbatched(batch), part, schema):
             found = {name: schema.get(name) or _usual_field(name, value) for name, value in sample.items()}
             fields = {name: field for name, field in found.items() if field is not None}
             for name, field in fields.items():
@@ -56,17 +56,13 @@ def _unbatched(batch: Mapping[str, Any]) -> Iterator[Sample]:
             yield sample
 
 
-def _views(
-    samples: Iterator[Sample], scaling: Mapping[str, tuple[np.ndarray, np.ndarray]], schema: Mapping[str, Field]
-) -> Iterator[Sample]:
-    """Each sample with `Normalize` undone or, after `MultiView`, each of its views under the fields' own names."""
+def _views(samples: Iterator[Sample], batch: Any, schema: Mapping[str, Field]) -> Iterator[Sample]:
+    """Each sample with its images as they are stored or, after `MultiView`, each view under the fields' own names."""
     for sample in samples:
-        for name, (scale, offset) in scaling.items():
+        for name, value in sample.items():
             field = schema.get(name) or schema.get(name.rpartition("_")[0])
-            if isinstance(field, Image) and sample.get(name) is not None:
-                pixels = (_as_stored(name, sample[name], field) - offset) / scale
-                is_float = field.dtype == "float32"
-                sample[name] = pixels if is_float else pixels.round().clip(0, white(field.dtype)).astype(field.dtype)
+            if isinstance(field, Image) and np.ndim(value) == 3:
+                sample[name] = _as_decoded(name, value, field, batch)
         suffixes = [name.removeprefix("source_mapping") for name in sample if name.startswith("source_mapping_")]
         common = {name: value for name, value in sample.items() if name in schema or not name.endswith(tuple(suffixes))}
         for suffix in suffixes:
@@ -74,6 +70,16 @@ def _views(
             yield {name.removesuffix(suffix): sample[name] for name in sorted(own)} | common
         if not suffixes:
             yield sample
+
+
+def _as_decoded(name: str, image: np.ndarray, field: Image, batch: Any) -> np.ndarray:
+    """Undo what a loader's batch says that `channels_first` and `Normalize` did."""
+    image = image.transpose(1, 2, 0) if getattr(batch, "channels_first", False) else _as_stored(name, image, field)
+    scale, offset = getattr(batch, "scaling", {}).get(name, ((), ()))
+    if image.dtype.kind != "f" or len(scale) not in (1, image.shape[2]):  # `map=` may have changed it again.
+        return image
+    image = (image - offset) / scale
+    return image if field.dtype == "float32" else image.round().clip(0, white(field.dtype)).astype(field.dtype)
 
 
 def _named(pair: Any, schema: Mapping[str, Field]) -> Sample:

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sized
 from dataclasses import replace
-from types import MappingProxyType, SimpleNamespace
-from typing import Any, NamedTuple, cast
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from shardrec.errors import InputError, LayoutError, ShardrecError, UsageError
 from shardrec.fields import Field, Raster, Schema
 from shardrec.fields.opaque import utf8
 from shardrec.format.table import Record, Stored
-from shardrec.format.values import StoredValue
+from shardrec.format.values import Unwritten
 from shardrec.limits import MAX_KEY_BYTES, MAX_VALUE_BYTES
 from shardrec.pixels.picture import Picture
 from shardrec.pixels.window import Size
@@ -208,8 +208,7 @@ def _count_objects(field: Field, stored: Stored) -> int | None:
     """The number of rows in a stored per-object value, or None if it is absent."""
     if not stored.cell.encoding:
         return None if stored.items is None else len(stored.items)
-    in_memory = SimpleNamespace(cell=stored.cell, read=lambda: stored.payload)
-    return len(field.decode(cast(StoredValue, in_memory)))
+    return len(field.decode(Unwritten(stored)))
 
 
 def stored_key(key: str) -> Stored:

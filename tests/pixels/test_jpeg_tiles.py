@@ -19,7 +19,7 @@ from shardrec.dataset.dataset import view_of
 from shardrec.errors import DamageError
 from shardrec.format.table import Encoding, Stored
 from shardrec.pixels.codecs.jpeg_tiles import codec, original, rendering
-from shardrec.pixels.codecs.jpeg_tiles.codec import decode_box
+from shardrec.pixels.codecs.jpeg_tiles.codec import decode_region
 from shardrec.pixels.codecs.tile_table import with_table
 from shardrec.transforms import Resize
 from shardrec.writer import CopyingWriter
@@ -227,7 +227,7 @@ def every_scale(folder):
     for row, reduce in product(range(len(ds)), (1, 2, 4, 8)):
         height, width, _ = shape = 131 // reduce, 197 // reduce, 3
         out = np.zeros(shape, np.uint8)
-        decode_box(view_of(ds).catalog.value("image", row), (0, height, 0, width), reduce, out, (0, 0))
+        decode_region(view_of(ds).catalog.value("image", row), (0, height, 0, width), reduce, out, (0, 0))
         pixels += out.tobytes()
     return pixels
 

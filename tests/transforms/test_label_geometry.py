@@ -193,6 +193,7 @@ def test_a_mosaics_padding_keeps_its_value_through_colours(ds):
         ([Mosaic(64), RandomCrop(9, holds_object=True)], {}, "labels of a mosaic"),
         ([Mosaic(64)], {"max_objects": 6}, "max_objects is 6"),
         ([MultiView([], [])], {"map": print}, "EachImage"),
+        ([MultiView([], [])], {"max_pixels": 9000}, "max_pixels cannot"),
         ([MultiView(MultiView([]))], {}, "only one MultiView"),
     ],
 )
@@ -206,6 +207,12 @@ def test_labels_that_are_missing_are_refused_when_built(tmp_path):
     for transform, message in (Mosaic(8), "pass for background"), (RandomCrop(8, max_class_share=0.5), "one Mask"):
         with pytest.raises(UsageError, match=message):
             Loader(ds, transform=transform)
+
+
+def test_a_mosaic_of_grey_and_rgb_is_refused(tmp_path):
+    ds = written(tmp_path, {"image": Image()}, [{"image": photo(9, 9, channels)} for channels in (1, 3)])
+    with pytest.raises(UsageError, match="different channels"):
+        Loader(ds, transform=Mosaic(8), collate="list")
 
 
 @pytest.mark.parametrize("options", [{}, {"collate": "list"}])

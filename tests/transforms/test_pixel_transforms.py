@@ -237,6 +237,22 @@ def test_show_draws_a_normalised_batch_in_its_own_colours(ds, dtype):
     assert shardrec.show(normalised) == shardrec.show(first(ds, Letterbox(64)))
 
 
+@pytest.mark.parametrize("shape", [(30, 40, 4), (30, 40, 6), (20, 3, 3)])
+def test_show_and_detection_targets_know_where_the_channels_are(tmp_path, shape):
+    ds = written(tmp_path, {"image": Image()}, [{"image": photo(*shape)}])
+    batch = first(ds, Normalize(*ds.statistics()), channels_first=True)
+    assert shardrec.show(batch) == shardrec.show(first(ds))
+    pytest.importorskip("torch")
+    from shardrec.torch import detection_targets
+
+    assert detection_targets(batch)[0][0].shape == (shape[2], *shape[:2])
+
+
+def test_an_image_left_at_full_size_is_not_taken_for_one_that_map_resized(ds):
+    batch = first(ds[:1], Resize(9, 10), full_size=["image"], map=lambda sample, rng: sample)
+    assert batch["source_mapping"].tolist() == [[7, 5, 0, 0]]
+
+
 def test_statistics_weigh_every_pixel_alike(ds, tmp_path):
     pixels = np.concatenate([image.reshape(-1, 3) for image in IMAGES]) / 255
     np.testing.assert_allclose(ds.statistics(), [pixels.mean(axis=0), pixels.std(axis=0)])

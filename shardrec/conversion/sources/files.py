@@ -136,7 +136,7 @@ class Holder(ABC):
 class Folder(Holder):
     def __init__(self, store: Store, prefix: str) -> None:
         self.store, self.prefix = store, prefix
-        self.read_ahead = 4 << 20 if store.parallel_reads(0) > 1 else store.gap
+        self.read_ahead = 4 << 20 if store.reads_wait else store.gap
 
     def path(self, file: File) -> str:
         return self.store.path(file.inner)

@@ -20,7 +20,7 @@ from shardrec.pixels.window import Window
 # (height, width). Smaller tiles waste less of a crop, but each costs zstd a table.
 _DETAILED_TILE = 64, 128
 _FLAT_TILE = 128, 256
-TINY = 4096  # An image of this many bytes is one tile without a predictor, so that a whole batch decodes in one call.
+TINY = 4096  # An image of at most this many bytes is one tile without a predictor, so a batch decodes in one call.
 _BYTES_AT_ONCE = 8 << 20  # How much is decompressed at a time, which bounds the working memory.
 
 

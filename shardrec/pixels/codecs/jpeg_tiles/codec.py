@@ -1,6 +1,5 @@
 """The codec that stores a JPEG as tiles, if it can prove that neither its pixels nor its bytes change."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import ClassVar
 
@@ -10,10 +9,10 @@ from shardrec import imagefiles
 from shardrec.buffers import scratch
 from shardrec.errors import DamageError
 from shardrec.format.table import Encoding, Stored
-from shardrec.format.values import Span, StoredValue
+from shardrec.format.values import StoredValue, Unwritten
 from shardrec.limits import MAX_VALUE_BYTES
 from shardrec.pixels.codecs.jpeg import JpegCodec, decoded_channels, reduction, stored_size
-from shardrec.pixels.codecs.jpeg_tiles.layout import SAMPLINGS, TILE, Box, Sampling, scale_of
+from shardrec.pixels.codecs.jpeg_tiles.layout import SAMPLINGS, TILE, Region, Sampling, scale_of
 from shardrec.pixels.codecs.jpeg_tiles.scans import structure
 from shardrec.pixels.codecs.tile_table import TileTable, with_table
 from shardrec.pixels.drawing import draw, reached
@@ -49,8 +48,8 @@ class JpegTileCodec(JpegCodec):
     def decode(self, value: StoredValue, window: Window, out: np.ndarray, ids: bool) -> None:
         cell, channels = value.cell, decoded_channels(value.cell, out, ids)
         if window.is_crop and cell.orientation == 1 and channels == out.shape[2]:
-            box = *window.y.needed(), *window.x.needed()
-            decode_box(value, box, 1, out, (window.y.start, window.x.start))
+            region = *window.y.needed(), *window.x.needed()
+            decode_region(value, region, 1, out, (window.y.start, window.x.start))
             return
         reduce = reduction(cell, window)
         top, rows = _stored_range(window.y, cell.height, reduce, cell.orientation in _UPSIDE_DOWN)
@@ -58,7 +57,7 @@ class JpegTileCodec(JpegCodec):
         if cell.orientation > 4:
             rows, columns = columns, rows
         pixels = scratch("pixels", len(rows) * len(columns) * channels).reshape(len(rows), len(columns), channels)
-        decode_box(value, (rows.start, rows.stop, columns.start, columns.stop), reduce, pixels, (0, 0))
+        decode_region(value, (rows.start, rows.stop, columns.start, columns.stop), reduce, pixels, (0, 0))
         draw(imagefiles.upright(pixels, cell.orientation), window, out, ids=False, corner=(top, left), reduce=reduce)
 
     def original(self, value: StoredValue) -> bytes:
@@ -80,7 +79,7 @@ def _stored_range(axis: Axis, side: int, reduce: int, reverse: bool) -> tuple[in
 
 
 def _read_table(value: StoredValue) -> tuple[TileTable, Sampling]:
-    """The table's first piece is the remainder of the file. Its head has the quantisation steps and the sampling."""
+    """Entry 0 is no tile, but the file's markers and metadata. The head has the quantisation steps and sampling."""
     cell = value.cell
     count = -(-cell.height // TILE) * -(-cell.width // TILE)
     table = TileTable(value, 1 + count, 64 * cell.channels + 2)
@@ -90,20 +89,20 @@ def _read_table(value: StoredValue) -> tuple[TileTable, Sampling]:
     return table, sampling
 
 
-def decode_box(value: StoredValue, box: Box, reduce: int, out: np.ndarray, corner: tuple[int, int]) -> None:
+def decode_region(value: StoredValue, region: Region, reduce: int, out: np.ndarray, corner: tuple[int, int]) -> None:
     """Write a part of the image as it is stored, and reduced, into the contiguous `out` from `corner` on."""
     from shardrec.pixels.codecs.jpeg_tiles.rendering import Tiles, render
 
     height, width = stored_size(value.cell)
     size = -(-height // reduce), -(-width // reduce)
-    if box == (0, size[0], 0, size[1]):
+    if region == (0, size[0], 0, size[1]):
         value.expect_all()
     table, sampling = _read_table(value)
     scale, side = scale_of(sampling, reduce), TILE // reduce
     down, across = -(-height // TILE), -(-width // TILE)
     # Interpolated colour reaches one pixel further each way.
     reach_y, reach_x = scale.down == 2, scale.across == 2
-    top, bottom, left, right = box
+    top, bottom, left, right = region
     rows = range(max(top - reach_y, 0) // side, min(-(-(bottom + reach_y) // side), down))
     columns = range(max(left - reach_x, 0) // side, min(-(-(right + reach_x) // side), across))
     firsts = range(1 + columns.start * down + rows.start, 1 + columns.stop * down, down)
@@ -113,36 +112,17 @@ def decode_box(value: StoredValue, box: Box, reduce: int, out: np.ndarray, corne
         spans = [table.span(first, first + len(rows)) for first in firsts]
     tiles = Tiles(value.read_spans(spans), np.asarray(table.starts[firsts[0] :]), down, len(rows), len(columns))
     y, x = rows.start * side, columns.start * side
-    rest, box = (size[0] - y, size[1] - x), (top - y, bottom - y, left - x, right - x)
-    if not render(tiles, table.head, scale, rest, box, out, corner):
+    rest, region = (size[0] - y, size[1] - x), (top - y, bottom - y, left - x, right - x)
+    if not render(tiles, table.head, scale, rest, region, out, corner):
         raise DamageError("a JPEG's tiles are invalid.")
 
 
 def _is_faithful(stored: Stored, picture: Picture) -> bool:
     """Whether reading gives libjpeg-turbo's pixels and the file's bytes."""
-    value, (height, width, _) = _Unwritten(stored), picture.pixels.shape
+    value, (height, width, _) = Unwritten(stored), picture.pixels.shape
     pixels = scratch("pixels", picture.pixels.size).reshape(picture.pixels.shape)
     with suppress(DamageError):
-        decode_box(value, (0, height, 0, width), 1, pixels, (0, 0))
+        decode_region(value, (0, height, 0, width), 1, pixels, (0, 0))
         pixels ^= picture.pixels  # This spares an array of comparisons.
         return not pixels.max() and JpegTileCodec().original(value) == picture.data
     return False
-
-
-class _Unwritten:
-    """A `StoredValue` that is still in memory."""
-
-    def __init__(self, stored: Stored) -> None:
-        self.cell, self._payload = stored.cell, stored.payload
-
-    def read(self) -> bytes:
-        return self._payload
-
-    def read_tail(self, size: int) -> bytes:
-        return self._payload[-size:]
-
-    def read_spans(self, spans: Sequence[Span]) -> np.ndarray:
-        return np.frombuffer(bytearray().join(self._payload[span.start : span.stop] for span in spans), np.uint8)
-
-    def expect_all(self) -> None:
-        pass

@@ -20,7 +20,7 @@ _FREQUENCIES = [(v, u) for v in range(8) for u in range(8)]
 # The frequencies in the order of a JPEG file, which runs to and fro along the diagonals.
 ZIGZAG = np.array([8 * v + u for v, u in sorted(_FREQUENCIES, key=lambda f: (sum(f), f[1 - sum(f) % 2]))])
 
-Box = tuple[int, int, int, int]  # Top, bottom, left and right.
+Region = tuple[int, int, int, int]  # Top, bottom, left and right.
 
 
 class Sampling(NamedTuple):

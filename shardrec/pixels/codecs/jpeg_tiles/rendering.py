@@ -10,7 +10,7 @@ import numpy as np
 
 from shardrec.buffers import scratch
 from shardrec.pixels.codecs.jpeg_tiles.colour import RUN, to_rgb
-from shardrec.pixels.codecs.jpeg_tiles.layout import BLOCKS, GROUP, Box, Scale
+from shardrec.pixels.codecs.jpeg_tiles.layout import BLOCKS, GROUP, Region, Scale
 from shardrec.pixels.codecs.jpeg_tiles.transform import inverse
 from shardrec.pixels.codecs.jpeg_tiles.unpacking import PADDING, ROOM, sum_differences, unpack_tile
 from shardrec.pixels.compiled import compiled, inlined, signed
@@ -38,13 +38,19 @@ class Tiles(NamedTuple):
 
 
 def render(
-    tiles: Tiles, steps: bytes, scale: Scale, size: tuple[int, int], box: Box, out: np.ndarray, corner: tuple[int, int]
+    tiles: Tiles,
+    steps: bytes,
+    scale: Scale,
+    size: tuple[int, int],
+    region: Region,
+    out: np.ndarray,
+    corner: tuple[int, int],
 ) -> bool:
-    """Decode `box` into the contiguous (H, W, 1 or 3) `out` from `corner` on. Returns whether the tiles are valid.
+    """Decode `region` into the contiguous (H, W, 1 or 3) `out` from `corner` on. Returns whether the tiles are valid.
 
-    `box` and the image's `size` count reduced pixels from the first of `tiles`.
+    `region` and the image's `size` count reduced pixels from the first of `tiles`.
     """
-    (top, bottom, left, right), (height, width, channels), side = box, out.shape, BLOCKS * scale.size
+    (top, bottom, left, right), (height, width, channels), side = region, out.shape, BLOCKS * scale.size
     rows_fit = 0 <= top < bottom <= min(size[0], tiles.rows * side) and 0 <= corner[0] <= height - (bottom - top)
     columns_fit = 0 <= left < right <= min(size[1], tiles.columns * side) and 0 <= corner[1] <= width - (right - left)
     if not (rows_fit and columns_fit):  # The loops do not check this themselves.
@@ -55,15 +61,15 @@ def render(
     # This has room for three planes, a line of RGB, and the tiles with their padding.
     work = scratch("jpeg samples", 3 * (gap + stride) + len(tiles.data) + PADDING)
     target = (corner[0] * width + corner[1]) * channels, width * channels, channels
-    return _render(tiles, steps, scale, size, box, out.reshape(-1), target, numbers, work, stride, gap)
+    return _render(tiles, steps, scale, size, region, out.reshape(-1), target, numbers, work, stride, gap)
 
 
 @compiled
 def _render(
-    tiles: Tiles, stored_steps: bytes, scale: Scale, size: tuple[int, int], box: Box, out: np.ndarray,
+    tiles: Tiles, stored_steps: bytes, scale: Scale, size: tuple[int, int], region: Region, out: np.ndarray,
     target: tuple[int, int, int], numbers: np.ndarray, work: np.ndarray, stride: int, gap: int,
 ) -> bool:  # fmt: skip
-    """`target` is where the box starts in the flat `out`, the step from one row to the next, and the channels."""
+    """`target` is where the region starts in the flat `out`, the step from one row to the next, and the channels."""
     samples, line, data = work[: 3 * gap], work[3 * gap : 3 * (gap + stride)], work[3 * (gap + stride) :]
     planes = _Planes(samples, stride, gap, stride + _MARGIN)
     copy(tiles.data, 0, data, 0, len(tiles.data))
@@ -75,7 +81,7 @@ def _render(
         for pair in range(GROUP // 2):
             places[component, pair] = (2 * pair // columns * stride + 2 * pair % columns) * block_side
 
-    side, (top, bottom, left, right), (corner, out_stride, channels) = BLOCKS * scale.size, box, target
+    side, (top, bottom, left, right), (corner, out_stride, channels) = BLOCKS * scale.size, region, target
     delay = scale.down - 1  # A band's last row waits for the next band's colour.
     for band in range(tiles.rows):
         first_row, column_start = band * side, 0
