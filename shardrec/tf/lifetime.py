@@ -32,6 +32,8 @@ R = TypeVar("R")
 _ITERATOR_BASES = tf.data.Iterator, tf.distribute.DistributedIterator
 _QUIET_SECONDS = 0.1  # So long without a call shows that tf.data has stopped reading ahead.
 _PATIENCE_AT_EXIT = 10.0
+# Python frees whatever a module holds when it exits, so this adds a reference that nothing holds.
+_keep_for_ever = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
 
 
 class Guard:
@@ -71,18 +73,18 @@ class Guard:
         self._exiting = threading.Event()
 
     def _finalizer(self) -> Callable[[Any], None]:
-        """A `__del__` that leaves an iterator to the main thread, and moves the freeing off any other."""
+        """A `__del__` that moves the freeing off any thread but the main one. At exit, nothing is freed."""
         # An iterator can outlive this module's globals at exit, so the finalizer uses none of them then.
-        getpid, get_ident = os.getpid, threading.get_ident
+        getpid, get_ident, keep_for_ever = os.getpid, threading.get_ident, _keep_for_ever
 
         def finalize(iterator: Any) -> None:
-            is_inherited = getpid() != self._process
-            if get_ident() == self._main_thread and not is_inherited:
+            must_stay = getpid() != self._process or self._exiting.is_set()
+            if get_ident() == self._main_thread and not must_stay:
                 return
             attributes = vars(iterator).copy()  # They own TensorFlow's resource.
             vars(iterator).clear()
-            if is_inherited or self._exiting.is_set():
-                _keep_for_ever(attributes)
+            if must_stay:
+                keep_for_ever(attributes)
             else:
                 _thread.start_new_thread(attributes.clear, ())  # `threading` takes locks, which this thread may hold.
 
@@ -114,11 +116,6 @@ def guard() -> Guard:
 def _descendants(kind: type) -> list[type]:
     children: list[type] = kind.__subclasses__()
     return [descendant for child in children for descendant in (child, *_descendants(child))]
-
-
-def _keep_for_ever(thing: object) -> None:
-    """Python frees whatever a module holds when it exits, so this adds a reference that nothing holds."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
 
 
 def _refuse(*_: Any) -> NoReturn:
