@@ -13,7 +13,9 @@ from shardrec.threads import ahead
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     samples = [{"image": photo(70, 90, seed=i)} for i in range(40)]
-    return written(tmp_path_factory.mktemp("ds"), {"image": shardrec.Image(codec="raw")}, samples).path
+    ds = written(tmp_path_factory.mktemp("ds"), {"image": shardrec.Image(codec="raw")}, samples)
+    ds[0]  # This compiles the loops, which a script would otherwise say that it is doing.
+    return ds.path
 
 
 def run(folder, script):

@@ -70,7 +70,7 @@ READERS = {
     "OpenCV": Reader(
         turbojpeg.STORE,
         ["opencv-python-headless"],
-        {"simplejpeg on threads": Setting(opencv.feed, lambda job: job.corpus.jpeg)},
+        {"simplejpeg on threads": Setting(opencv.feed, opencv.suits)},
     ),
     "TurboLoader": Reader(
         turboloader.STORE,

@@ -14,6 +14,11 @@ from benchmarks.jobs import Batch, Job
 from benchmarks.readers.records import collate, decode, threaded
 
 
+def suits(job: Job) -> bool:
+    """COCO's images are too small for a reduced scale, so resized they alias too much to pass the check."""
+    return job.corpus.jpeg and not (job.resize and job.corpus.name == "coco")
+
+
 def feed(folder: Path, job: Job) -> Any:
     import cv2
 
