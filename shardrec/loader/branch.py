@@ -31,8 +31,8 @@ class Branch:
     ) -> None:
         # Values that belong to boxes stay with them.
         left_whole = {name for name, field in view.schema.items() if name in full_size or field.of in full_size}
-        self.own = [name for name, field in view.schema.items() if field.spatial or field.of]
-        self.own = [name for name in self.own if name not in left_whole]
+        follow_geometry = [name for name, field in view.schema.items() if field.spatial or field.of]
+        self.own = [name for name in follow_geometry if name not in left_whole]
         self.view, self.pipeline = view if is_first else view.select(self.own), pipeline
         self.specs = stored_specs(self.view, pipeline.geometric, left_whole, fills, padding)
         self.unmoved = frozenset(name for name, spec in self.specs.items() if pipeline.geometric and not spec.moves)

@@ -1,4 +1,4 @@
-"""The examples, run as written. test_distributed.py runs the one that needs torchrun."""
+"""The examples, run as written. test_torch_trainers.py runs the one that needs torchrun."""
 
 import inspect
 import re
