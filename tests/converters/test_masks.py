@@ -120,7 +120,7 @@ def test_lossy_and_misfitting_masks_are_named(tmp_path, packing, remap):
     files = {"images/a.jpg": jpeg(), "masks/a.jpg": jpeg(), "images/b.jpg": jpeg(), "masks/b.png": as_file(mask()[1:])}
     with pytest.raises(InputError, match=r"masks.b\.png.*15x24.*images.b\.jpg is 16x24") as caught:
         shardrec.convert("pairs", tree(tmp_path / "source", files, packing), tmp_path / "out", remap=remap)
-    assert caught.match(r"masks/a\.jpg.*lossy")
+    assert caught.match(r"masks.a\.jpg.*lossy")
 
 
 BLACK, WHITE, RED, GREEN = (0, 0, 0), (255, 255, 255), (255, 0, 0), (0, 255, 0)
