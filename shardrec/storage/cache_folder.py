@@ -79,7 +79,8 @@ class CacheFolder:
         with suppress(FileNotFoundError, PermissionError):
             with open(path + _RESERVED, "r+b") as file:
                 file.write(data)
-            os.replace(path + _RESERVED, path)
+            with self._lock("tally"):  # A count that ran meanwhile could see the entry under both names, or neither.
+                os.replace(path + _RESERVED, path)
         self._touch(path)
 
     def _reserve(self, name: str, length: int) -> bool:
