@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from shardrec.errors import DamageError, UsageError
 from shardrec.pixels.channels import with_channels
+from shardrec.pixels.colour import white
 from shardrec.pixels.window import Axis, Window
 
 
@@ -90,7 +91,7 @@ def _is_rgb(out: np.ndarray) -> bool:
 
 
 def _highest(out: np.ndarray) -> float:
-    return 0.0 if out.dtype.kind == "f" else float(np.iinfo(out.dtype).max)
+    return 0.0 if out.dtype.kind == "f" else float(white(out.dtype))
 
 
 def reached(axis: Axis, reduce: int) -> tuple[int, int]:
