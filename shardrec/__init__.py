@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from shardrec import transforms
 from shardrec.dataset import concat
+from shardrec.dataset.compaction import compact
 from shardrec.errors import (
     DamageError,
     DecodeError,
@@ -34,8 +35,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Cache", "DamageError", "Dataset", "DecodeError", "Field", "InputError", "Loader", "MapError", "MissingExtraError",
-    "MissingFileError", "NotFoundError", "Schema", "ShardrecError", "StorageError", "UsageError", "Writer", "concat",
-    "convert", "export", "open", "repair", "show", "transforms", "verify",
+    "MissingFileError", "NotFoundError", "Schema", "ShardrecError", "StorageError", "UsageError", "Writer", "compact",
+    "concat", "convert", "export", "open", "repair", "show", "transforms", "verify",
 ]  # fmt: skip
 __all__ += list(FIELD_TYPES)
 

@@ -6,9 +6,11 @@ import os
 import sys
 import threading
 import time
+import weakref
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -49,6 +51,34 @@ else:
 
         def __get__(self, instance: Any, owner: Any = None) -> Any:
             return self if instance is None else vars(instance).setdefault(self.attrname, self.func(instance))
+
+
+@contextmanager
+def holding(lock: threading.Lock) -> Iterator[None]:
+    """Like `with lock`, but the wait ends on Ctrl-C and `check_stop`."""
+    while not lock.acquire(timeout=POLL):
+        check_stop()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class LoadedOnce(dict[T, R]):
+    """A dict that calls a method for each key that it lacks. Other threads that want that key wait for the result."""
+
+    def __init__(self, method: Callable[[T], R]) -> None:
+        self._method = weakref.WeakMethod(method)  # A cycle would keep the method's object until a collection.
+        self._locks: dict[tuple[int, T], threading.Lock] = {}
+
+    def __missing__(self, key: T) -> R:
+        # Each process has its own locks, because a fork may copy one that another thread holds.
+        with holding(self._locks.setdefault((os.getpid(), key), threading.Lock())):
+            if key not in self:
+                load = self._method()
+                assert load
+                self[key] = load(key)
+        return self[key]
 
 
 def ahead(

@@ -37,6 +37,8 @@ def _lines(report: Repair) -> Iterator[str]:
     yield from (f"Lost: {problem}" for problem in report.lost)
     if report.lost_unnamed:
         yield f"Lost: {report.lost_unnamed:,} samples whose keys no file has any more."
+    if report.lost_changes:
+        yield f"Lost: {report.lost_changes:,} changes made by updates. Those samples are as they were before."
     if not report.exact:
         yield "More may be lost: no file says any more how many samples there were."
     yield from undecoded_lines(report.undecoded)

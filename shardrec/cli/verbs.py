@@ -10,7 +10,7 @@ import click
 from shardrec.cli.conventions import BAD_USAGE, FAILED, INTERRUPTED, exit_on_closed_pipe
 from shardrec.errors import ShardrecError, UsageError
 
-_VERBS = "convert", "info", "cat", "show", "verify", "repair", "export"
+_VERBS = "convert", "info", "cat", "show", "verify", "repair", "compact", "export"
 
 
 class _Verbs(click.Group):

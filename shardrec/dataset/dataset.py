@@ -6,7 +6,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from shardrec.dataset import classes, joining, saving, splitting, tasks
+from shardrec.dataset import classes, frames, joining, remapping, saving, splitting, tasks, tiles
 from shardrec.dataset.selection import Keys, Selection
 from shardrec.dataset.statistics import Statistics, measure
 from shardrec.dataset.view import View
@@ -14,7 +14,8 @@ from shardrec.errors import ShardrecError, UsageError, located, whole
 from shardrec.fields import Field, Image, InstanceMasks, Raster, Schema
 from shardrec.format.shard import Notes
 from shardrec.format.values import StoredValue
-from shardrec.index.catalog import Catalog
+from shardrec.index.files import notes
+from shardrec.index.stored import StoredCatalog
 from shardrec.pixels.window import Window
 from shardrec.storage import Cache, Location, open_store
 
@@ -25,7 +26,7 @@ F = TypeVar("F", bound=Field)
 class Dataset(Sequence[Any]):
     """Samples as dicts of NumPy arrays, each at its own shape. It is picklable, and safe across threads and fork.
 
-    An integer or a key gives a sample. A slice, positions, keys or booleans give a view, which reads nothing.
+    An integer or a key gives a sample. A slice, positions, keys, booleans or a frame give a view.
     """
 
     def __init__(self, view: View) -> None:
@@ -48,6 +49,10 @@ class Dataset(Sequence[Any]):
             return type(self)(self._view.take(where))
         if isinstance(where, str) or not isinstance(where, Iterable) or getattr(where, "ndim", 1) == 0:
             return self.read(where)
+        if hasattr(where, "columns"):  # It is a pandas frame.
+            return self[frames.samples_in(self._view, where)]
+        if str(getattr(where, "dtype", None)) == "boolean":  # As in pandas, a missing value selects nothing.
+            where = where.fillna(False)  # type: ignore[attr-defined]
         if isinstance(where, set | frozenset):
             where = sorted(where)
         elif not isinstance(where, np.ndarray):
@@ -79,26 +84,25 @@ class Dataset(Sequence[Any]):
 
     @property
     def metadata(self) -> dict[str, Any]:
-        _, manifest = self._view.catalog.sources[0]
-        return dict(manifest.metadata)
+        return dict(self._view.catalog.sources[0].manifest.metadata)
 
     @property
     def stored_bytes(self) -> int:
         """The size of all the shards and indexes behind this dataset or view."""
-        return sum(index.part.bytes + index.part.index_bytes for _, index in self._view.catalog.parts)
+        return sum(part.bytes + part.index_bytes for each in self._view.catalog.sources for part in each.manifest.parts)
 
     @property
     def notes(self) -> Notes:
         """What conversion reported: the samples it `skipped`, and `counts` of odd but legal content."""
-        return Notes.total(index.directory.notes for _, index in self._view.catalog.parts)
+        return Notes.total(notes(source.indexes) for source in self._view.catalog.sources)
 
     def close(self) -> None:
         """Release the open files, which views share. Reading again opens them again."""
-        for store, _ in self._view.catalog.sources:
-            store.close()
+        for source in self._view.catalog.sources:
+            source.store.close()
 
     def keys(self) -> Keys:
-        return Keys(self._view.catalog.items("key"), self._view.selection, self.__contains__)
+        return Keys(self._view.catalog.keys, self._view.selection, self.__contains__)
 
     def shapes(self, name: str) -> np.ndarray:
         """(N, 3) for images and (N, 2) for masks, as reading gives them, from the index alone. Zeros where absent."""
@@ -126,6 +130,10 @@ class Dataset(Sequence[Any]):
         values[column.counts > 0] = column.items
         return values
 
+    def to_pandas(self) -> Any:
+        """A row for each sample, with all that the index has of it. `ds[frame]` is the view of a frame's rows."""
+        return frames.to_frame(self._view)
+
     def read(self, where: int | str, region: Sequence[int] | None = None) -> dict[str, Any]:
         """One sample. With `region`, (top, left, height, width), it is cropped and only that part is decoded."""
         row = self._view.row_of(where)
@@ -144,7 +152,7 @@ class Dataset(Sequence[Any]):
     def outlines(self, where: int | str, name: str = "masks") -> list[Any] | None:
         """Per-object masks as they are stored: for each object, COCO polygons or RLE."""
         field = self._field(name, InstanceMasks, "InstanceMasks")
-        return self._use_stored(where, name, lambda value: list(field.decode(value)))
+        return self._use_stored(where, name, lambda value: list(field.load(value)))
 
     def select(self, *names: str) -> Self:
         """A view with only these fields. The others are never read."""
@@ -157,6 +165,27 @@ class Dataset(Sequence[Any]):
         """
         rest, held_out = splitting.split(self._view, fraction, whole("seed", seed))
         return type(self)(rest), type(self)(held_out)
+
+    def remap(self, field: str, mapping: Mapping[Any, Any], *, names: Sequence[str] | None = None) -> Self:
+        """A view in which classes have other names, are merged under one, or are dropped by mapping them to None.
+
+        Dropping a class drops its samples, its objects or, in a mask, ignores its pixels. The classes that are left
+        are numbered from 0 in their old order, or in that of `names`.
+        """
+        return type(self)(remapping.remap(self._view, field, mapping, names))
+
+    def tiles(self, height: int, width: int | None = None, *, overlap: int | tuple[int, int] = 0) -> Self:
+        """A view with a sample for each window of a grid over each image. Its keys end in "@top,left"."""
+        return type(self)(tiles.cut(self._view, height, height if width is None else width, overlap))
+
+    def stitch(
+        self, predictions: Iterable[Any], *, channels_first: bool = False, fill: Any = None
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        """From a prediction for each of these tiles, in order: each image's key, and its prediction at full size.
+
+        Each pixel comes from the tile that it lies furthest inside, or is `fill` if this view lacks that tile.
+        """
+        return tiles.stitch(self._view, predictions, channels_first, fill)
 
     def class_counts(self, name: str | None = None) -> classes.ClassCounts:
         """How many objects or pixels of each class each sample has, from the index alone."""
@@ -195,7 +224,7 @@ class Dataset(Sequence[Any]):
 
     def _use_stored(self, where: int | str, name: str, use: Callable[[StoredValue], T]) -> T | None:
         row = self._view.row_of(where)
-        value = self._view.catalog.value(name, row)
+        value = self._view.stored(row, name)
         try:
             return None if value is None else use(value)
         except ShardrecError as error:
@@ -205,9 +234,9 @@ class Dataset(Sequence[Any]):
         if len(region) != 4:
             raise UsageError(f"a region is (top, left, height, width), not {region}.")
         top, left, height, width = (whole("each number of a region", number) for number in region)
-        catalog = self._view.catalog
-        values = [catalog.value(name, row) for name, field in self.schema.items() if isinstance(field, Raster)]
-        sizes = [value.cell.shape[:2] for value in values if value] or catalog.sizes([row]).tolist()
+        catalog, names = self._view.catalog, [name for name, field in self.schema.items() if isinstance(field, Raster)]
+        own_sizes = [catalog.shapes(name, [row], 2)[0].tolist() for name in names]
+        sizes = [size for size in own_sizes if any(size)] or catalog.sizes([row]).tolist()
         for rows, columns in sizes:
             if not (0 <= top < top + height <= rows and 0 <= left < left + width <= columns):
                 raise UsageError(f"region {tuple(region)} is not inside the image, {rows}x{columns}.", key=key)
@@ -223,16 +252,21 @@ def view_of(dataset: Dataset) -> View:
 
 
 def open(path: Location, *, storage_options: Mapping[str, Any] | None = None, cache: Cache | None = None) -> Dataset:
-    catalog = Catalog.open(open_store(path, storage_options, cache))
-    return Dataset(View(catalog, Selection(range(catalog.rows)), catalog.schema))
+    catalog = StoredCatalog.open(open_store(path, storage_options, cache))
+    removed = catalog.removed()
+    rows = np.delete(np.arange(catalog.rows), removed) if len(removed) else range(catalog.rows)
+    return Dataset(View(catalog, Selection(rows), catalog.schema))
 
 
-def concat(datasets: Iterable[D]) -> D:
-    """Datasets end to end, as a view. They must have the same fields and class tables."""
+def concat(datasets: Iterable[D], *, classes: str = "same") -> D:
+    """Datasets with the same fields, end to end, as a view. Classes are matched by name and numbered as in the first.
+
+    With `classes="union"` they may have different classes, and those that the first lacks follow its own.
+    """
     listed = [] if isinstance(datasets, Dataset) else list(datasets)
     if not listed or not all(isinstance(dataset, Dataset) for dataset in listed):
         raise UsageError("concat takes a list of datasets.")
-    return type(listed[0])(joining.join(list(map(view_of, listed))))
+    return type(listed[0])(joining.join(list(map(view_of, listed)), classes))
 
 
 def _flat(arguments: Sequence[Any]) -> list[Any]:

@@ -45,9 +45,10 @@ class Reader:
         self.size_field = catalog.schema.size_field
         self._fills = {name: field.fill for name, field in schema.items()} | dict(fills or {})
         self._in_shard = {name for name, field in catalog.schema.items() if field.in_shard}
-        self._reads_wait = any(store.reads_wait for store, _ in catalog.sources)
+        self._reads_wait = any(source.store.reads_wait for source in catalog.sources)
         self._rasters = {name: field for name, field in schema.items() if isinstance(field, Raster)}
         self._tiny = {name: TinyImages(catalog, name, field) for name, field in self._rasters.items()}
+        self._altered = set(filter(catalog.alters, schema))
 
     def sample(
         self,
@@ -64,6 +65,9 @@ class Reader:
         mask's entry is left alone. `shared` has what `decode_for` gave for this row.
         """
         names, shared = self._fields if names is None else names, shared or {}
+        whole = None
+        if self._catalog.is_tiled:
+            window, whole = self._catalog.in_sample(row, window), self._catalog.in_sample(row, None)
         found: dict[str, Any] = {name: shared.get(name) or self._find(name, row) for name in names}
         values: dict[str, Any] = dict.fromkeys(found)
         survivors: dict[str, Survivors | None] = {}
@@ -75,7 +79,7 @@ class Reader:
             for name, stored in found.items():
                 if stored is None:
                     continue
-                own_window = None if name in self._full_size else window
+                own_window = whole if name in self._full_size else window
                 out = outs.get(name) if outs else None
                 if name in self._rasters:
                     if pad or out is None:
@@ -95,7 +99,7 @@ class Reader:
 
     def decode_for(self, row: int, windows: Sequence[Window | None]) -> dict[str, SharedPixels]:
         """A row's images and masks, decoded once for several windows. One that fails is left for `sample` to report."""
-        shared = {}
+        shared, windows = {}, [self._catalog.in_sample(row, window) for window in windows]
         for name, field in self._rasters.items():
             if name not in self._full_size and (stored := self._catalog.value(name, row)):
                 with suppress(ShardrecError):
@@ -104,19 +108,23 @@ class Reader:
 
     def count_objects(self, name: str, row: int, window: Window | None) -> int:
         """How many objects `sample` gives a field that belongs to boxes, from the index alone."""
-        if window and name not in self._full_size and (left := self._survivors(name, row, window, {})):
+        window = self._catalog.in_sample(row, None if name in self._full_size else window)
+        if window and (left := self._survivors(name, row, window, {})):
             return int(np.count_nonzero(left.kept))
         return max(int(self._catalog.items(self._fields[name].of).counts[row]), 0)
 
     def column(self, name: str, rows: np.ndarray) -> np.ndarray | None:
         """A field's whole values as one array, if they can be read at once: single values, or tiny images alike."""
+        if name in self._altered:
+            return None
         if name in self._tiny:
             return self._tiny[name].stack(rows)
         if name in self._in_shard or self._fields[name].per_object:
             return None
         column = self._catalog.items(name)
-        none_is_absent = len(column.items) == len(column)
-        return column.items[rows] if none_is_absent else None
+        if column.one_each:
+            return column.items[rows]
+        return column.items[column.starts[rows]] if (column.counts[rows] == 1).all() else None
 
     def samples(self, rows: np.ndarray) -> list[dict[str, Any]]:
         """Whole samples, with their keys."""
@@ -128,7 +136,7 @@ class Reader:
         return [dict(zip(names, values)) for values in zip(self.keys(rows), *columns.values())]
 
     def keys(self, rows: np.ndarray) -> list[str]:
-        return self._catalog.items("key").texts(rows)
+        return self._catalog.keys(rows)
 
     def sizes(self, rows: np.ndarray) -> np.ndarray:
         return self._catalog.sizes(rows)
@@ -193,7 +201,7 @@ class Reader:
             known[boxes_name] = None
             if isinstance(field, Boxes) and (boxes := self._catalog.items(boxes_name)[row]) is not None:
                 known[boxes_name] = left = field.survivors(boxes, window)
-                for keeps in self._filters:
+                for keeps in () if name in self._full_size else self._filters:
                     left.kept[~keeps(left, window)] = False
         return known[boxes_name]
 

@@ -12,6 +12,7 @@ from shardrec.dataset.view import View
 from shardrec.errors import ShardrecError
 from shardrec.fields import Raster, Schema
 from shardrec.format.table import Stored
+from shardrec.format.values import Unwritten
 from shardrec.storage import Location
 from shardrec.threads import ahead
 from shardrec.writer import CopyingWriter
@@ -26,29 +27,38 @@ def save(view: View, path: Location, codec: str | None, options: Mapping[str, An
     view.check_size_field(schema.size_field)
     rasters = {name: field for name, field in schema.items() if isinstance(field, Raster)}
     recoded = {name: replace(field, codec=codec) for name, field in rasters.items()} if codec is not None else {}
-    schema = Schema({**schema, **recoded})
-    sizes = sum((view.cells(name)["size"] for name in schema if schema[name].in_shard), np.zeros(len(view), np.int64))
+    with CopyingWriter(path, Schema({**schema, **recoded}), **options) as writer:
+        copy(view, writer, recoded, options.get("threads"))
 
-    for name in recoded:
-        sizes += view.cells(name)["height"].astype(np.int64) * view.cells(name)["width"] * _RECODING_BYTES
 
-    def copy(position: int) -> tuple[str, dict[str, Stored]]:
+def copy(view: View, writer: CopyingWriter, recoded: Mapping[str, Raster], threads: int | None) -> None:
+    """Write each sample. The pixels of the fields in `recoded` are stored as those store them."""
+    in_shards = [name for name, field in view.schema.items() if field.in_shard]
+    anew = [name for name in in_shards if name in recoded or view.catalog.alters(name)]
+    sizes = sum((view.cell_part(name, "size") for name in in_shards), np.zeros(len(view), np.int64))
+    for name in anew:
+        sizes += view.cell_part(name, "height").astype(np.int64) * view.cell_part(name, "width") * _RECODING_BYTES
+
+    def read(position: int) -> tuple[str, dict[str, Stored]]:
         row = view.selection.row(position)
-        return view.catalog.key(row), {name: _stored(view, name, row, recoded.get(name)) for name in schema}
+        return view.catalog.key(row), {name: _stored(view, name, row, recoded.get(name)) for name in view.schema}
 
     positions = range(len(view))
-    threads = max(view.parallel_reads, (options.get("threads") or cores()) if recoded else 1)
+    threads = max(view.parallel_reads, (threads or cores()) if anew else 1)
     if threads > 1:
-        copies = ahead(copy, positions, threads, size_of=sizes.item)
+        records = ahead(read, positions, threads, size_of=sizes.item)
     else:
-        copies = (copy(position) for position in positions)
-    with CopyingWriter(path, schema, **options) as writer, closing(copies):
-        for key, record in copies:
+        records = (read(position) for position in positions)
+    with closing(records):
+        for key, record in records:
             writer.write_stored(key, record)
 
 
 def _stored(view: View, name: str, row: int, recoded: Raster | None) -> Stored:
     field = view.schema[name]
+    if view.catalog.alters(name):
+        anew = view.stored_anew(row, name)
+        return recoded.recode(Unwritten(anew))._replace(items=anew.items) if recoded and anew.payload else anew
     items = None if field.item_type is None else view.catalog.items(name)[row]
     value = view.catalog.value(name, row) if field.in_shard else None
     try:

@@ -7,7 +7,6 @@ import numpy as np
 
 from shardrec.errors import NotFoundError, UsageError
 from shardrec.format.packing import crc
-from shardrec.format.table import Ragged
 
 
 class Selection:
@@ -77,8 +76,10 @@ class Selection:
 class Keys(Sequence[str]):
     """A dataset's keys, which become strings only as they are asked for."""
 
-    def __init__(self, column: Ragged, selection: Selection, holds: Callable[[object], bool]) -> None:
-        self._column, self._selection, self._holds = column, selection, holds
+    def __init__(
+        self, texts: Callable[[np.ndarray], list[str]], selection: Selection, holds: Callable[[object], bool]
+    ) -> None:
+        self._texts, self._selection, self._holds = texts, selection, holds
 
     def __len__(self) -> int:
         return len(self._selection)
@@ -86,7 +87,7 @@ class Keys(Sequence[str]):
     def __getitem__(self, where: Any) -> Any:
         if isinstance(where, int | np.integer):
             return self[[where]][0]
-        return self._column.texts(self._selection.take(where).array())
+        return self._texts(self._selection.take(where).array())
 
     def __iter__(self) -> Iterator[str]:
         for start in range(0, len(self), 4096):

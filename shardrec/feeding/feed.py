@@ -59,7 +59,7 @@ class Feed:
 
     def make(self, epoch: int, step: Step, threads: int = 1) -> dict[str, Any]:
         """The entries of `signature` for one step."""
-        return self._entries(self.engine.maker.make(epoch, step, threads), epoch)
+        return self._entries(self.engine.make(epoch, step, threads), epoch)
 
     def peek(self, step_number: int) -> Any:
         """One packed batch of the next epoch, outside any pass."""

@@ -1,6 +1,8 @@
 """What every field type can do."""
 
+import copy
 import dataclasses
+import itertools
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -23,12 +25,18 @@ class Survivors(NamedTuple):
     boxes_after: np.ndarray
 
     def rows_of(self, value: Any) -> Any:
-        """The rows of the objects that are left, from an array or a list with a row for each object."""
-        if len(value) != len(self.kept):
-            raise DamageError(f"there are {len(value)} rows for {len(self.kept)} boxes.")
-        if isinstance(value, list):
-            return [row for row, is_kept in zip(value, self.kept) if is_kept]
-        return value if self.kept.all() else value[self.kept]
+        return kept_rows(value, self.kept)
+
+
+def kept_rows(value: Any, kept: np.ndarray) -> Any:
+    """The rows of the objects that are kept, from an array or a list with a row for each object."""
+    if len(value) != len(kept):
+        raise DamageError(f"there are {len(value)} rows for {len(kept)} boxes.")
+    if isinstance(value, list):
+        rows = copy.copy(value)  # A subclass keeps its attributes.
+        rows[:] = itertools.compress(value, kept)
+        return rows
+    return value if kept.all() else value[kept]
 
 
 @dataclass(frozen=True, repr=False)
@@ -117,10 +125,15 @@ class Field:
         self, stored: StoredValue | np.ndarray, window: Window | None = None, survivors: Survivors | None = None
     ) -> Any:
         """The value as seen through a window. `stored` is the sample's items if the field is not `in_shard`."""
-        value = self.decode_items(stored) if isinstance(stored, np.ndarray) else self.decode(stored)
+        value = self.decode_items(stored) if isinstance(stored, np.ndarray) else self.load(stored)
         if window is not None:
             value = self.follow(value, window)
         return value if survivors is None else survivors.rows_of(value)
+
+    def load(self, stored: StoredValue) -> Any:
+        """The decoded value, without the objects that a view has dropped."""
+        value = self.decode(stored)
+        return value if stored.kept is None else kept_rows(value, stored.kept)
 
     def decode(self, stored: StoredValue) -> Any:
         raise NotImplementedError

@@ -80,7 +80,7 @@ class InstanceMasks(Field):
         self, stored: StoredValue, window: Window | None, survivors: Survivors | None, out: np.ndarray | None = None
     ) -> np.ndarray:
         """The masks, which are the first of `out` if that is given. Each is then padded to its size."""
-        outlines = self.decode(stored)
+        outlines = self.load(stored)
         # Objects are dropped first, so that they are never drawn.
         return _draw_masks(outlines if survivors is None else survivors.rows_of(outlines), outlines.size, window, out)
 

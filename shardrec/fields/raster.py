@@ -129,6 +129,8 @@ class Raster(Field):
             draw(np.atleast_3d(stored.pixels), window, out, ids=self.holds_ids)
         else:
             codec.decode(stored, window, out, self.holds_ids)
+            for relabel in stored.relabels:
+                relabel(out[y.start : y.stop, x.start : x.stop])
 
     def decode_for(self, stored: StoredValue, windows: Sequence[Window | None]) -> SharedPixels:
         """Decode once all that these windows need. `draw` takes the result in place of the stored value."""

@@ -78,7 +78,9 @@ class Schema(Mapping[str, Field]):
     def check_same(self, other: "Schema") -> None:
         """Refuse to mix samples whose values mean different things. How they are compressed may differ."""
         if set(self) != set(other):
-            raise UsageError(f"the fields differ: {', '.join(self)} against {', '.join(other)}.")
+            shared = ", ".join(repr(name) for name in self if name in other)
+            cause = f"the fields differ: {', '.join(self)} against {', '.join(other)}."
+            raise UsageError(cause, hint=f"Both have {shared}." if shared else None)
         for name, field in self.items():
             if type(field) is not type(other[name]):
                 raise UsageError(f"the fields differ in type: {field!r} against {other[name]!r}.", field=name)

@@ -15,8 +15,11 @@ MARKER = b"SRFR"
 PREAMBLE = struct.Struct("<8sII8s")  # magic, version, file number, commit
 HEAD = struct.Struct("<4sIQII")  # marker, metadata size, payload size, metadata CRC, CRC of those four
 INDEX = 2**32 - 1  # The file number of a commit's index.
+MERGED = 2**32 - 2  # That of one index for a commit and several before it.
+_SUFFIXES = {INDEX: ".index", MERGED: ".merged"}
 
 COMMIT = "[0-9a-f]{16}"
+_COMMIT = re.compile(COMMIT)
 _NAME = re.compile(rf"({COMMIT})(?:-([0-9]{{5,9}})\.srec|\.index)")
 
 
@@ -34,7 +37,7 @@ class FileId:
 
     @property
     def name(self) -> str:
-        return f"{self.commit}.index" if self.number == INDEX else f"{self.commit}-{self.number:05d}.srec"
+        return self.commit + _SUFFIXES.get(self.number, f"-{self.number:05d}.srec")
 
     @property
     def preamble(self) -> bytes:
@@ -76,7 +79,7 @@ def read_frame(file: FileId, read: Callable[[int, int], bytes], offset: int, fil
 
 def commit_id(value: Any) -> str:
     """Check a commit inside `parsing`. File names are made from it, so it must not be able to leave the folder."""
-    if not re.fullmatch(COMMIT, value):
+    if not _COMMIT.fullmatch(value):
         raise ValueError(f"{value!r} is not a commit")
     return value
 

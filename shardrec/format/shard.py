@@ -1,7 +1,7 @@
 """The frames of a shard (origin, blocks, end) and of an index."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ from shardrec.format.packing import crc, natural, parsing
 from shardrec.format.table import (
     CELL,
     LOOKUP,
+    ROW,
     ColumnTypes,
     Ragged,
     Record,
@@ -36,6 +37,7 @@ class Origin:
     schema: list[dict[str, Any]]  # Only the fields that the commit holds.
     metadata: dict[str, Any]
     holders: tuple[str, ...] = ()  # After a repair: for each shard, the commit whose file it is.
+    drops: list[dict[str, Any]] | None = None  # The fields that an update removes. It is None in any other commit.
 
     @classmethod
     def parse(cls, meta: Mapping[str, Any]) -> "Origin":
@@ -44,10 +46,15 @@ class Origin:
             sequence, created, start = (natural(found[name]) for name in ("sequence", "created", "start"))
             schema, metadata = list(found["schema"]), dict(found["metadata"])
             commit, *holders = map(commit_id, [found["commit"], *found.get("holders", ())])
-            return cls(str(found["dataset"]), commit, sequence, created, start, schema, metadata, tuple(holders))
+            drops = [dict(spec) for spec in found["drops"]] if "drops" in found else None
+            return cls(str(found["dataset"]), commit, sequence, created, start, schema, metadata, tuple(holders), drops)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return tuple(spec["name"] for spec in self.schema)
 
     def plain(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "holders" or value}
+        return {name: value for name, value in vars(self).items() if value not in ((), None)}
 
     def shard(self, number: int) -> FileId:
         return FileId(self.holders[number] if self.holders else self.commit, number)
@@ -139,26 +146,30 @@ def key_lookup(keys: Ragged) -> np.ndarray:
     return np.sort(hashes << 32 | np.arange(len(hashes), dtype=LOOKUP))
 
 
-def pack_index(origin: Origin, column_types: ColumnTypes, shards: Sequence[Summary]) -> list[bytes]:
-    tables = [table for shard in shards for table in shard.tables]
+def pack_index(
+    file: FileId,
+    origin: Origin,
+    column_types: ColumnTypes,
+    tables: Sequence[Table],
+    shards: Sequence[tuple[int, int]],
+    notes: Notes,
+    changed_rows: np.ndarray | None = None,
+) -> list[bytes]:
+    """An index of the samples in `tables`. `shards` has the number of samples and the size of each shard."""
 
     def column(name: str) -> np.ndarray:
-        if name != "key/lookup":
-            return join(column_types[name], [table[name] for table in tables])
-        return key_lookup(Ragged(column("key/counts"), column("key/items")))
+        return join(column_types[name], [table[name] for table in tables])
+
+    def columns() -> Iterator[tuple[str, np.ndarray]]:
+        yield from ((name, column(name)) for name in column_types)
+        yield "key/lookup", key_lookup(Ragged(column("key/counts"), column("key/items")))
+        if changed_rows is not None:
+            yield "key/rows", changed_rows.astype(ROW)
 
     directory, pieces, offset = {}, [], 0
-    for name in [*column_types, "key/lookup"]:
-        values = column(name)
+    for name, values in columns():
         pieces.append(pack_column(values))
         directory[name] = [len(values), offset, len(pieces[-1]), crc(pieces[-1])]
         offset += len(pieces[-1])
-    meta = {
-        "kind": "index",
-        "origin": origin.plain(),
-        "shards": [[shard.rows, shard.size] for shard in shards],
-        "columns": directory,
-        "notes": asdict(Notes.total(shard.notes for shard in shards)),
-    }
-    file = FileId(origin.commit)
+    meta = {"kind": "index", "origin": origin.plain(), "shards": shards, "columns": directory, "notes": asdict(notes)}
     return [file.preamble, frame_start(file, meta, offset), *pieces]

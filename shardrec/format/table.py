@@ -9,8 +9,11 @@ import numpy as np
 
 from shardrec.errors import DamageError, ShardrecError
 from shardrec.format.packing import crc, natural
-from shardrec.format.zstd import compress, decompress
+from shardrec.format.zstd import compress, decompress, decompress_pieces
 from shardrec.limits import MAX_IMAGE_VALUES
+from shardrec.threads import cached_property
+
+_PIECE_BYTES = 512 << 10  # This much stays in the processor's cache.
 
 
 class Encoding(IntEnum):
@@ -55,15 +58,14 @@ class Cell(NamedTuple):
 CELL = np.dtype(list(zip(Cell._fields, ["<u8", "<u4", "<u4", "<u4", "<u4", "<u2", "<u2", "<u2", "u1", "u1"])))
 COUNT = np.dtype("<i4")  # The number of a sample's items, or -1 where the value is absent.
 LOOKUP = np.dtype("<u8")  # The CRC of a key, then its row, in 32 bits each.
+ROW = np.dtype("<i8")
 
 Table: TypeAlias = dict[str, np.ndarray]
 ColumnTypes: TypeAlias = Mapping[str, np.dtype]  # The type of each column.
 KEY_COLUMNS: ColumnTypes = {"key/counts": COUNT, "key/items": np.dtype("u1")}
-
-
-def sizes_of(cells: np.ndarray, rows: Any) -> np.ndarray:
-    """(N, 2): the height and width in these rows. They share the third of a cell's four 8-byte words."""
-    return np.ascontiguousarray(cells.view("<u8")[2::4][rows]).view("<u4").reshape(-1, 2)
+# An update lists, for each of its samples, the numbers of the fields that it changes. A removed sample has no list.
+CHANGED = "valid"  # No field can have this name.
+CHANGED_COLUMNS: ColumnTypes = {f"{CHANGED}/counts": COUNT, f"{CHANGED}/items": np.dtype("<u4")}
 
 
 def are_alike(cells: np.ndarray) -> bool:
@@ -90,13 +92,23 @@ Record: TypeAlias = Mapping[str, Stored]  # One sample's encoded values, by fiel
 class Ragged(Sequence[Any]):
     """A number of items for each sample, end to end in `items`. A count of -1 is an absent value, read as None."""
 
-    def __init__(self, counts: np.ndarray, items: np.ndarray) -> None:
+    def __init__(self, counts: np.ndarray, items: Any) -> None:
         self.counts, self.items = counts, items
-        self.starts = np.zeros(len(counts) + 1, np.int64 if len(items) >= 2**31 else np.int32)
-        sizes = np.maximum(counts, 0) if counts.min(initial=0) < 0 else counts
-        if sizes.sum(dtype=np.int64) != len(items):
+        fewest = counts.min(initial=1)
+        if (np.maximum(counts, 0) if fewest < 0 else counts).sum(dtype=np.int64) != len(items):
             raise DamageError("a column's counts do not add up to its items.")
-        np.cumsum(sizes, dtype=self.starts.dtype, out=self.starts[1:])
+        self.one_each = fewest == 1 and len(items) == len(counts)
+
+    @classmethod
+    def joined(cls, pieces: Sequence["Ragged"]) -> "Ragged":
+        return cls(np.concatenate([each.counts for each in pieces]), np.concatenate([each.items[:] for each in pieces]))
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Where each sample's items start, and where the last one's end."""
+        starts = np.zeros(len(self) + 1, np.int64 if len(self.items) >= 2**31 else np.int32)
+        np.cumsum(np.maximum(self.counts, 0), dtype=starts.dtype, out=starts[1:])
+        return starts
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -104,7 +116,8 @@ class Ragged(Sequence[Any]):
     def __getitem__(self, row: Any) -> Any:
         if not isinstance(row, int | np.integer):
             return self.take(row)
-        count, start = self.counts[row], self.starts[row % len(self)]
+        count, row = self.counts[row], row % len(self.counts)
+        start = row if self.one_each else self.starts[row]
         return None if count < 0 else self.items[start : start + count]
 
     def __repr__(self) -> str:
@@ -112,9 +125,16 @@ class Ragged(Sequence[Any]):
 
     def take(self, rows: Any) -> "Ragged":
         counts = np.array(self.counts[rows])
+        if self.one_each:
+            return Ragged(counts, np.array(self.items[rows]))
         sizes = np.maximum(counts, 0)
         shifts = self.starts[:-1][rows] - (np.cumsum(sizes) - sizes)
         return Ragged(counts, self.items[np.repeat(shifts, sizes) + np.arange(sizes.sum())])
+
+    def where(self, kept: np.ndarray) -> "Ragged":
+        """Without the items that are not `kept`."""
+        lost = np.bincount(self.owners()[~kept], minlength=len(self))
+        return Ragged((self.counts - lost).astype(COUNT), self.items[:][kept])
 
     def owners(self) -> np.ndarray:
         """For each item, the position of its sample."""
@@ -185,10 +205,25 @@ def pack_column(values: np.ndarray) -> bytes:
 
 
 def unpack_column(column: str, dtype: np.dtype, data: bytes, length: int, rows: int) -> np.ndarray:
+    _check_length(column, length, rows)
+    return _checked(np.frombuffer(decompress(data, natural(length) * dtype.itemsize), dtype))
+
+
+def unpack_pieces(column: str, dtype: np.dtype, chunks: Iterable[bytes], length: int, rows: int) -> Iterator[Any]:
+    """`unpack_column` for a column that is too large to hold whole. Its bytes come in `chunks`."""
+    _check_length(column, length, rows)
+    piece_bytes = max(_PIECE_BYTES // dtype.itemsize, 1) * dtype.itemsize
+    for piece in decompress_pieces(chunks, length * dtype.itemsize, piece_bytes):
+        yield _checked(np.frombuffer(piece, dtype))
+
+
+def _check_length(column: str, length: int, rows: int) -> None:
     if length != rows and not column.endswith("/items"):
         raise DamageError(f"column '{column}' has {length} entries for {rows} samples.")
-    values = np.frombuffer(decompress(data, natural(length) * dtype.itemsize), dtype)
-    if dtype == CELL and length:
+
+
+def _checked(values: np.ndarray) -> np.ndarray:
+    if values.dtype == CELL and len(values):
         _check_cells(values)
     return values
 

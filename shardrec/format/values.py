@@ -1,6 +1,6 @@
 """What a field or a codec may ask of a value that lies in a shard."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -21,6 +21,9 @@ class StoredValue(Protocol):
     """One field of one sample. Offsets count from its first byte, and a failed checksum raises `DamageError`."""
 
     cell: Cell
+    # A view that remaps classes sets these.
+    kept: np.ndarray | None  # For a value with a row for each object: whether the view shows each.
+    relabels: tuple[Callable[[np.ndarray], None], ...]  # For a mask: each in turn changes its ids in place.
 
     def read(self) -> bytes:
         """All of it."""
@@ -37,6 +40,9 @@ class StoredValue(Protocol):
 
 class Unwritten:
     """A `StoredValue` that is still in memory."""
+
+    kept: np.ndarray | None = None
+    relabels: tuple[Callable[[np.ndarray], None], ...] = ()
 
     def __init__(self, stored: Stored) -> None:
         self.cell, self._payload = stored.cell, stored.payload

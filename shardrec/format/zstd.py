@@ -4,15 +4,18 @@ The public classes take the GIL again after every frame, and a crop has dozens o
 match finding off. tests/format/test_zstd.py fails if the names used here change.
 """
 
+from collections.abc import Iterable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import zstandard
 from zstandard.backend_cffi import ffi, lib
 
 from shardrec.buffers import allocate, scratch, this_thread
 from shardrec.errors import DamageError, DecodeError, InputError, ShardrecError
 
-_BEST_RATIO = 2**15  # A zstd block is at least 4 bytes, and holds at most 128 KiB.
+BEST_RATIO = 2**15  # A zstd block is at least 4 bytes, and holds at most 128 KiB.
 _EFFORTS = {
     "fast": {lib.ZSTD_c_compressionLevel: 1},
     "thorough": {lib.ZSTD_c_compressionLevel: 3},
@@ -62,7 +65,7 @@ def decompress_into(frames: bytes | memoryview | np.ndarray, out: np.ndarray) ->
 
 
 def decompress(frames: bytes, size: int) -> np.ndarray:
-    if not 0 <= size <= len(frames) * _BEST_RATIO:
+    if not 0 <= size <= len(frames) * BEST_RATIO:
         raise DamageError(f"{len(frames):,} compressed bytes claim to hold {size:,}.")
     try:
         out = allocate((size,))
@@ -70,6 +73,21 @@ def decompress(frames: bytes, size: int) -> np.ndarray:
         raise DecodeError(error.cause) from None
     decompress_into(frames, out)
     return out
+
+
+def decompress_pieces(chunks: Iterable[bytes], size: int, piece_bytes: int) -> Iterator[np.ndarray]:
+    """`size` bytes in pieces, from one frame that comes in `chunks`."""
+    remaining = iter(chunks)
+    source: Any = SimpleNamespace(read=lambda _: next(remaining, b""))
+    try:
+        with zstandard.ZstdDecompressor().stream_reader(source, closefd=False) as stream:
+            for start in range(0, size, piece_bytes):
+                piece = np.empty(min(piece_bytes, size - start), np.uint8)
+                if stream.readinto(piece) != len(piece):
+                    raise DamageError("compressed data is invalid: it has the wrong length.")
+                yield piece
+    except zstandard.ZstdError as error:
+        raise DamageError(f"compressed data is invalid: {error}.") from None
 
 
 def _cause(result: int) -> str:

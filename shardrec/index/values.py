@@ -7,7 +7,7 @@ from typing import ParamSpec, TypeVar
 import numpy as np
 
 from shardrec.buffers import scratch
-from shardrec.errors import DamageError, ShardrecError
+from shardrec.errors import DamageError, MissingFileError, ShardrecError
 from shardrec.format.frames import FileId, mismatch
 from shardrec.format.packing import crc
 from shardrec.format.table import Cell
@@ -22,11 +22,15 @@ SMALL_VALUE = 64 << 10  # A value of this many bytes is cheaper to read whole th
 
 
 class DatasetFile:
-    """A shard or an index, whose identity and size are checked on first use."""
+    """A shard or an index, whose identity and size are checked on first use.
+
+    Where reads wait, that would take two more requests, so it is done only once a read has failed its checksum.
+    """
 
     def __init__(self, store: Store, id: FileId, size: int) -> None:
         self.store, self.id, self.name, self.size = store, id, id.name, size
-        self._identified = False
+        self.held: dict[int, bytes] = {}  # By offset, checked values that were fetched ahead.
+        self._identified = store.reads_wait
 
     def with_retry(self, read: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T:
         """Make a checked read. If it finds damage, make it once more from the file as it is now.
@@ -37,16 +41,20 @@ class DatasetFile:
             return read(*arguments, **options)
         except DamageError:
             self.store.forget(self.name)
+            self._identified = False
         return read(*arguments, **options)
 
     def identify(self) -> None:
         if not self._identified:
-            if (size := self.store.size(self.name)) != self.size:
-                state = "cut short" if size < self.size else "too long"
-                raise DamageError(f"the file is {state}: it has {size:,} bytes, not {self.size:,}.")
+            self.check_size()
             if self.store.read(self.name, 0, len(self.id.preamble)) != self.id.preamble:
                 raise DamageError("the file's first bytes are damaged, or it is another file under this name.")
             self._identified = True
+
+    def check_size(self) -> None:
+        if (size := self.store.size(self.name)) != self.size:
+            state = "cut short" if size < self.size else "too long"
+            raise DamageError(f"the file is {state}: it has {size:,} bytes, not {self.size:,}.")
 
     def read(self, offset: int, size: int) -> bytes:
         """Unchecked bytes."""
@@ -57,6 +65,9 @@ class DatasetFile:
 
     def read_values(self, cells: np.ndarray) -> list[bytes]:
         """Many small values, checked."""
+        if self.held:
+            with suppress(KeyError):
+                return [self.held[offset] for offset in cells["offset"].tolist()]
         return self.with_retry(self._read_values, cells)
 
     def _read_values(self, cells: np.ndarray) -> list[bytes]:
@@ -89,11 +100,22 @@ def suggest_repair(error: ShardrecError, store: Store) -> ShardrecError:
 class ShardValue:
     """A `StoredValue` that reads from its shard."""
 
-    __slots__ = "_whole", "cell", "shard"
+    __slots__ = "_whole", "cell", "kept", "relabels", "shard"
 
     def __init__(self, shard: DatasetFile, cell: Cell) -> None:
         self.shard, self.cell = shard, cell
-        self._whole: bytes | None = None
+        self.kept: np.ndarray | None = None
+        self.relabels: tuple[Callable[[np.ndarray], None], ...] = ()
+        self._whole = shard.held.get(cell.offset) if cell.size else None  # An empty value has its neighbour's offset.
+
+    def hold(self) -> None:
+        """If the value has been fetched, let all readers of its shard have it from memory until `release`."""
+        if self._whole:
+            self.shard.held[self.cell.offset] = self._whole
+
+    def release(self) -> None:
+        if self._whole:
+            self.shard.held.pop(self.cell.offset, None)
 
     def read(self) -> bytes:
         if self._whole is None:
@@ -163,12 +185,18 @@ class ShardValue:
 
 def fetch_together(values: Sequence[ShardValue]) -> None:
     """Fetch neighbouring values with one read. One that is damaged is left for its own read to report."""
-    for shard in {value.shard for value in values}:
-        own = [value for value in values if value.shard is shard]
+    by_shard: dict[DatasetFile, list[ShardValue]] = {}
+    for value in values:
+        if value._whole is None:
+            by_shard.setdefault(value.shard, []).append(value)
+    for shard, own in by_shard.items():
         offsets, sizes = [value.cell.offset for value in own], [value.cell.size for value in own]
         for read in join_ranges(offsets, sizes, shard.store.gap):
-            with suppress(DamageError):
+            try:
                 data = shard.read(read.start, read.end - read.start)
-                for member in read.members:
-                    start = offsets[member] - read.start
+            except (DamageError, MissingFileError):
+                continue
+            for member in read.members:
+                start = offsets[member] - read.start
+                with suppress(DamageError):
                     own[member].accept(data[start : start + sizes[member]])

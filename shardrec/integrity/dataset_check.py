@@ -1,7 +1,7 @@
 """Reading every byte of one dataset, to learn what is whole. Verifying and repairing both start here."""
 
-from collections.abc import Callable, Generator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
@@ -13,8 +13,8 @@ from shardrec.fields import Schema
 from shardrec.format.frames import FileId
 from shardrec.format.manifest import Part
 from shardrec.format.shard import Origin, in_file_order, key_lookup
-from shardrec.format.table import KEY_COLUMNS, LOOKUP, Table
-from shardrec.index.files import Directory
+from shardrec.format.table import KEY_COLUMNS, LOOKUP, ROW, Table
+from shardrec.index.files import Directory, Index, column_types, indexes
 from shardrec.integrity.lineage import Lineage, count_shards, trace
 from shardrec.integrity.shard_check import BlockCheck, SampleTable, ShardCheck, check_frames, check_values
 from shardrec.integrity.suspect import Problem, Suspect
@@ -36,7 +36,11 @@ class CommitCheck:
 
     @property
     def fields(self) -> tuple[str, ...]:
-        return tuple(spec["name"] for spec in self.origin.schema)
+        return self.origin.fields
+
+    @property
+    def is_update(self) -> bool:
+        return self.origin.drops is not None
 
     @property
     def blocks(self) -> list[BlockCheck]:
@@ -73,6 +77,7 @@ class DatasetCheck:
 
     lineage: Lineage
     commits: list[CommitCheck]
+    merged: list[Suspect]  # The indexes of several commits, which hold nothing that those do not.
 
     @property
     def blocks(self) -> list[BlockCheck]:
@@ -80,7 +85,8 @@ class DatasetCheck:
 
     @property
     def problems(self) -> list[Problem]:
-        return self.lineage.problems + [problem for commit in self.commits for problem in commit.problems]
+        checks: list[CommitCheck | Suspect] = [*self.commits, *self.merged]
+        return self.lineage.problems + [problem for check in checks for problem in check.problems]
 
     @property
     def undecoded(self) -> list[Problem]:
@@ -88,7 +94,12 @@ class DatasetCheck:
 
     @property
     def rows(self) -> int:
-        return max((commit.origin.start + commit.rows for commit in self.commits), default=0)
+        """With the samples that updates have removed."""
+        return max((each.origin.start + (0 if each.is_update else each.rows) for each in self.commits), default=0)
+
+    @property
+    def samples(self) -> int:
+        return self.lineage.manifest.samples if self.lineage.manifest else self.rows
 
     @property
     def bytes(self) -> int:
@@ -102,7 +113,9 @@ def check_dataset(store: Store, deep: bool, threads: int | None, progress: bool 
     store.close()  # A file that is open from earlier may have been replaced since.
     with closing(store):
         lineage = trace(store)
-        parts = lineage.manifest.parts if lineage.manifest else [None] * len(lineage.origins)
+        known_parts = lineage.manifest.parts if lineage.manifest else ()
+        parts: list[Part | None] = [part._replace(merged=None) for part in known_parts]
+        parts = parts or [None] * len(lineage.origins)
         commits = [
             CommitCheck(origin, part, Suspect(store, FileId(origin.commit)))
             for origin, part in zip(lineage.origins, parts)
@@ -111,17 +124,51 @@ def check_dataset(store: Store, deep: bool, threads: int | None, progress: bool 
         with tqdm(total=total, unit="B", unit_scale=True, disable=hidden, leave=False) as bar:
             for commit in commits:
                 _check_commit(commit, deep, threads, bar.update)
-    return DatasetCheck(lineage, commits)
+        merged = [_check_merged(index) for index in indexes(store, known_parts) if index.part.merged]
+    return DatasetCheck(lineage, commits, merged)
+
+
+def _check_merged(index: Index) -> Suspect:
+    file = Suspect(index.store, index.file.id)
+    with _reporting(file):
+        _check_columns(file, _read_directory(file, index.part))
+    return file
+
+
+@contextmanager
+def _reporting(file: Suspect) -> Iterator[None]:
+    try:
+        yield
+    except DamageError as error:
+        file.report(error.cause)
+
+
+def _read_directory(file: Suspect, part: Part | None) -> Directory:
+    frame = file.frame()
+    directory = Directory.parse(frame, part)
+    if file.size != frame.end or (part and file.size != part.index_bytes):
+        file.report(file.cut().cause if file.size < frame.end else "the file is not as long as it was written.")
+    return directory
+
+
+def _check_columns(file: Suspect, directory: Directory, origin: Origin | None = None) -> Table:
+    """Returns the columns that are whole."""
+    origin, whole = origin or directory.origin, {}
+    extra = {"key/lookup": LOOKUP} | ({} if origin.drops is None else {"key/rows": ROW})
+    for name, dtype in (column_types(origin) | extra).items():
+        with _reporting(file):
+            whole[name] = directory.column(file.read, name, dtype)
+    return whole
 
 
 def _check_commit(commit: CommitCheck, deep: bool, threads: int, advance: Callable[[int], object]) -> None:
     store, schema = commit.index.store, Schema.parse(commit.origin.schema)
-    indexed, directory = _check_index(commit, schema, deep), commit.directory
+    types, indexed, directory = column_types(commit.origin), _check_index(commit, deep), commit.directory
     row_spans = list(pairwise(accumulate(directory.shard_rows.tolist(), initial=0))) if directory else []
 
     def check_shard(number: int) -> ShardCheck:
         file = Suspect(store, commit.origin.shard(number))
-        return check_frames(file, schema.column_types(), indexed and indexed.slice(*row_spans[number]))
+        return check_frames(file, types, indexed and indexed.slice(*row_spans[number]))
 
     def blocks() -> Generator[BlockCheck, None, None]:
         count = len(row_spans) if directory else count_shards(store, commit.origin, commit.part)
@@ -141,27 +188,16 @@ def _check_commit(commit: CommitCheck, deep: bool, threads: int, advance: Callab
             commit.index.report(f"it does not agree with {shard.file.id.name}.")
 
 
-def _check_index(commit: CommitCheck, schema: Schema, deep: bool) -> SampleTable | None:
+def _check_index(commit: CommitCheck, deep: bool) -> SampleTable | None:
     """Fill in the commit's `directory` and `columns`. Returns the index's table if all its columns are whole."""
-    file, column_types = commit.index, schema.column_types()
-    try:
-        frame = file.frame()
-        directory = commit.directory = Directory.parse(frame, commit.part)
-        if file.size != frame.end or (commit.part and file.size != commit.part.index_bytes):
-            file.report(file.cut().cause if file.size < frame.end else "the file is not as long as it was written.")
-        for name, dtype in (column_types | {"key/lookup": LOOKUP}).items():
-            try:
-                commit.columns[name] = directory.column(file.read, name, dtype)
-            except DamageError as error:
-                file.report(error.cause)
-        lookup = commit.columns.pop("key/lookup", None)
-        if commit.columns.keys() != column_types.keys():
-            return None
-        table = SampleTable(commit.columns)
-        if deep and lookup is not None and not np.array_equal(lookup, key_lookup(table.items["key"])):
+    file = commit.index
+    with _reporting(file):
+        commit.directory = _read_directory(file, commit.part)
+        columns = _check_columns(file, commit.directory, commit.origin)
+        lookup, _ = columns.pop("key/lookup", None), columns.pop("key/rows", None)
+        table = SampleTable(columns) if columns.keys() == column_types(commit.origin).keys() else None
+        commit.columns = columns
+        if table and deep and lookup is not None and not np.array_equal(lookup, key_lookup(table.items["key"])):
             file.report("its look-up table does not match its keys.")
         return table
-    except DamageError as error:
-        commit.columns = {}
-        file.report(error.cause)
-        return None
+    return None

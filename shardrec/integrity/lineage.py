@@ -8,6 +8,7 @@ from shardrec.errors import DamageError, MissingFileError, StorageError
 from shardrec.fields import Schema
 from shardrec.format.frames import INDEX, FileId
 from shardrec.format.manifest import MANIFEST, Manifest, Part
+from shardrec.format.packing import parsing
 from shardrec.format.shard import Origin
 from shardrec.index.files import listing, not_a_dataset, parse_manifest
 from shardrec.integrity.suspect import Problem, Suspect
@@ -73,9 +74,13 @@ def _of_part(store: Store, manifest: Manifest, sequence: int) -> Origin:
     part = manifest.parts[sequence]
     found = _read_origin(store, [FileId(part.commit)]) or _without_index(store, manifest, sequence)
     specs = {spec["name"]: spec for spec in manifest.schema}
-    schema = [specs[name] for name in part.fields]
+    for later in manifest.parts[:sequence:-1]:  # A field that has been removed is described where that was done.
+        specs |= {spec["name"]: spec for spec in later.drops or ()}
+    with parsing("manifest"):
+        schema = [specs[name] for name in part.fields]
     created, holders = (found.created, found.holders) if found else (0, ())
-    return Origin(manifest.dataset, part.commit, sequence, created, part.start, schema, manifest.metadata, holders)
+    dataset, metadata = manifest.dataset, manifest.metadata
+    return Origin(dataset, part.commit, sequence, created, part.start, schema, metadata, holders, part.drops)
 
 
 def _without_index(store: Store, manifest: Manifest, sequence: int) -> Origin | None:

@@ -8,20 +8,22 @@ from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from shardrec.errors import StorageError, located
 from shardrec.fields import Schema
 from shardrec.format.frames import mismatch
-from shardrec.format.manifest import MANIFEST, Manifest, Part
+from shardrec.format.manifest import MANIFEST, Manifest, parts_by_field
 from shardrec.format.packing import crc, parsing
 from shardrec.format.shard import Notes, Origin, Summary
 from shardrec.format.table import Cell, Record, Stored, features_of
-from shardrec.index.files import listing
+from shardrec.index.files import column_types, listing
 from shardrec.integrity.dataset_check import CommitCheck, DatasetCheck, check_dataset
 from shardrec.integrity.losses import Losses, assess
 from shardrec.integrity.shard_check import BlockCheck, ShardCheck
 from shardrec.integrity.suspect import Problem
 from shardrec.storage import Location, Store, open_store
-from shardrec.writer.commit import write_index
+from shardrec.writer.commit import part_of, write_index
 from shardrec.writer.ledger import Ledger, keep, keep_manifest, manifest_bytes, mark, write_file
 from shardrec.writer.rows import LOST_UNNAMED
 from shardrec.writer.shard import ShardWriter
@@ -40,11 +42,12 @@ class Repair:
     exact: bool = True  # False if damage also took the only record of how many samples there were.
     kept: list[str] = field(default_factory=list)  # Original files that stay in the folder, unused.
     undecoded: list[Problem] = field(default_factory=list)  # Whole values that this machine could not decode.
+    lost_changes: int = 0  # How many changes of updates are lost, keys and all. Their samples are as they were before.
 
     @property
     def complete(self) -> bool:
         """Whether nothing was lost."""
-        return self.exact and not self.lost and not self.lost_unnamed
+        return self.exact and not self.lost and not self.lost_unnamed and not self.lost_changes
 
 
 def repair(
@@ -64,12 +67,12 @@ def repair(
     before = manifest_bytes(store) if MANIFEST in listing(store) else None
     found = check_dataset(store, deep, threads, progress)
     if not found.problems:
-        return Repair(store.url, "healthy", found.rows, undecoded=found.undecoded)
+        return Repair(store.url, "healthy", found.samples, undecoded=found.undecoded)
     with located(file=store.url), closing(store):
-        survivors, lost, unnamed, exact = losses = assess(found, store.url)
+        survivors, removed, lost, unnamed, lost_changes, exact = losses = assess(found, store.url)
         kept = [] if dry_run else _mend(store, before, found, losses)
-    status = "repairable" if dry_run else "repaired"
-    return Repair(store.url, status, len(survivors), found.problems, lost, unnamed, exact, kept, found.undecoded)
+    status, samples = "repairable" if dry_run else "repaired", len(survivors) - removed
+    return Repair(store.url, status, samples, found.problems, lost, unnamed, exact, kept, found.undecoded, lost_changes)
 
 
 def _mend(store: Store, manifest_before: bytes | None, found: DatasetCheck, losses: Losses) -> list[str]:
@@ -95,23 +98,28 @@ def _publish(ledger: Ledger, found: DatasetCheck, losses: Losses) -> list[str]:
     store, schema, survivors = ledger.store, _schema(found), losses.survivors
     lost = [asdict(problem) | {"line": None, "hint": None} for problem in losses.lost]
     unrecorded = Notes(lost, {LOST_UNNAMED: losses.unnamed} if losses.unnamed else {})
-    rows_of_field, features = Counter[str](), frozenset[str]()
-    parts, kept = [], list(found.lineage.strays)
-    for commit in found.commits:
-        start = max((rows_of_field[name] for name in commit.fields), default=0)
+    bringing_rows = parts_by_field([commit.origin for commit in found.commits])["key"]
+    rows, features, parts = 0, frozenset[str](), []
+    # No merged index is carried over. Later appends make new ones.
+    kept = [*found.lineage.strays, *(file.id.name for file in found.merged if file.problems and not file.missing)]
+    for number, commit in enumerate(found.commits):
+        start = rows if number in bringing_rows or commit.is_update else 0
         usable = [_is_usable(shard, survivors) for shard in commit.shards]
         if all(usable) and not commit.index.problems and start == commit.origin.start:
-            part, shards = commit.part or _part_of(commit), [shard.summary() for shard in commit.shards]
+            shards = [shard.summary() for shard in commit.shards]
+            part = part_of(commit.origin, shards, commit.index.size)
         else:
             origin = _successor(commit.origin, start, usable)
             shards = _write_shards(store, commit, origin, survivors, unrecorded)
-            part = write_index(store, origin, Schema.parse(origin.schema), shards)
+            keys = (key for block in commit.blocks for key in block.table.keys())  # noqa: SIM118
+            changed_rows = np.array([survivors[key] for key in keys if key in survivors]) if commit.is_update else None
+            part = write_index(store, origin, shards, changed_rows)
             unrecorded = Notes()  # The first new commit records all the losses.
             retired = [commit.index, *(shard.file for shard, ok in zip(commit.shards, usable) if not ok)]
             kept += [file.id.name for file in retired if not file.missing]
         parts.append(part)
         features |= features_of(table for shard in shards for table in shard.tables)
-        rows_of_field.update(dict.fromkeys(part.fields, part.rows))
+        rows += part.rows if number in bringing_rows else 0
     last = found.commits[-1].origin
     with parsing("metadata"):
         fields = schema.as_json()
@@ -130,6 +138,8 @@ def _schema(found: DatasetCheck) -> Schema:
         return Schema.parse(found.lineage.manifest.schema)
     specs: dict[str, dict[str, Any]] = {}
     for commit in found.commits:
+        for dropped in commit.origin.drops or ():
+            specs.pop(dropped["name"], None)
         specs |= {spec["name"]: spec for spec in commit.origin.schema if spec["name"] not in specs}
     schema = Schema.parse(specs.values())
     with parsing("schema"):
@@ -137,13 +147,8 @@ def _schema(found: DatasetCheck) -> Schema:
     return schema
 
 
-def _is_usable(shard: ShardCheck, survivors: set[str]) -> bool:
-    return not shard.problems and all(survivors.issuperset(block.table.keys()) for block in shard.blocks)
-
-
-def _part_of(commit: CommitCheck) -> Part:
-    origin, size = commit.origin, sum(shard.file.size for shard in commit.shards)
-    return Part(origin.commit, origin.start, commit.rows, commit.fields, len(commit.shards), size, commit.index.size)
+def _is_usable(shard: ShardCheck, survivors: Mapping[str, int]) -> bool:
+    return not shard.problems and all(survivors.keys() >= set(block.table.keys()) for block in shard.blocks)
 
 
 def _successor(old: Origin, start: int, usable: list[bool]) -> Origin:
@@ -152,24 +157,26 @@ def _successor(old: Origin, start: int, usable: list[bool]) -> Origin:
     It has one more shard, without samples, so that its index is never the only file that describes it.
     """
     commit, created = secrets.token_hex(8), max(time.time_ns(), old.created + 1)
-    holders = [old.shard(number).commit if ok else commit for number, ok in enumerate(usable)]
-    return replace(old, commit=commit, created=created, start=start, holders=(*holders, commit))
+    owners = [old.shard(number).commit if ok else commit for number, ok in enumerate(usable)]
+    return replace(old, commit=commit, created=created, start=start, holders=(*owners, commit))
 
 
-def _write_shards(store: Store, old: CommitCheck, origin: Origin, survivors: set[str], losses: Notes) -> list[Summary]:
+def _write_shards(
+    store: Store, old: CommitCheck, origin: Origin, survivors: Mapping[str, int], losses: Notes
+) -> list[Summary]:
     """Write the shards that the new commit does not borrow. Returns the summaries of all its shards."""
-    schema, summaries = Schema.parse(origin.schema), []
+    types, summaries = column_types(origin), []
     mark(store, origin, _REPAIR)
     for number, shard in enumerate(old.shards):
         if origin.holders[number] != origin.commit:
             summaries.append(shard.summary())
             continue
-        with ShardWriter(store, origin, schema.column_types(), number) as writer:
+        with ShardWriter(store, origin, types, number) as writer:
             for block in shard.blocks:
                 for record in _surviving_records(block, survivors):
                     writer.add(record)
             summaries.append(writer.finish(shard.notes))
-    with ShardWriter(store, origin, schema.column_types(), len(summaries)) as writer:
+    with ShardWriter(store, origin, types, len(summaries)) as writer:
         summaries.append(writer.finish(Notes.total([_notes_only_in_index(old), losses])))
     return summaries
 
@@ -184,10 +191,14 @@ def _notes_only_in_index(commit: CommitCheck) -> Notes:
     return Notes([note for note in in_index.skipped if repr(note) not in seen], dict(counts))
 
 
-def _surviving_records(block: BlockCheck, survivors: set[str]) -> Iterator[Record]:
+def _surviving_records(block: BlockCheck, survivors: Mapping[str, int]) -> Iterator[Record]:
     table = block.table
     places = [place for place, key in enumerate(table.keys()) if key in survivors]
-    values = {name: _read_again(block, column[places].tolist()) for name, column in table.cells.items()}
+    cells = {name: column.copy() for name, column in table.cells.items()}
+    for place, problems in block.damage.items():  # In a sample that survives, these values are not in use.
+        for problem in problems:
+            cells[problem.field or ""][place] = Cell()
+    values = {name: _read_again(block, column[places].tolist()) for name, column in cells.items()}
     for number, place in enumerate(places):
         record = {name: stored[number] for name, stored in values.items()}
         for name, items in table.items.items():

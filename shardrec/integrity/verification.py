@@ -53,7 +53,7 @@ def verify(
                 raise
             problems.append(Problem(error.file or store.url, error.cause))
         else:
-            samples += found.rows
+            samples += found.samples
             size += found.bytes
             problems += found.problems
             undecoded += found.undecoded

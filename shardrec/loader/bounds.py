@@ -22,8 +22,8 @@ class SizeBounds:
     def each_largest(self) -> np.ndarray:
         """(N, 2): the largest output of each sample."""
         if not self._transforms:
-            return self._sources()
-        return self._largest.size[self._distinct.searchsorted(_packed(self._sources()))]
+            return self._sources(self._view)
+        return self._largest.size[self._distinct.searchsorted(_packed(self._sources(self._view)))]
 
     def largest(self) -> Size:
         height, width = self._largest.size.max(axis=0, initial=0).tolist()
@@ -38,14 +38,13 @@ class SizeBounds:
         """Whether a crop can be larger than what it is cut from."""
         return self._smallest.has_padding() or self._largest.has_padding()
 
-    def _sources(self) -> np.ndarray:
-        return self._view.shapes(self._image)[:, :2] if self._image else self._view.sizes()
+    def _sources(self, view: View) -> np.ndarray:
+        return view.shapes(self._image)[:, :2] if self._image else view.sizes()
 
     @cached_property
     def _distinct(self) -> np.ndarray:
         """The different source sizes, packed and in order. Absent values do not count."""
-        packed = np.sort(_packed(self._sources()))
-        packed = packed[np.flatnonzero(np.diff(packed, prepend=-1))]
+        packed = _unique(np.concatenate([_unique(_packed(self._sources(piece))) for piece in self._view.pieces()]))
         return packed[packed > 0] if packed.any() else packed
 
     @cached_property
@@ -59,6 +58,12 @@ class SizeBounds:
     def _with_every_draw(self, draw: float) -> Geometry:
         sizes = np.stack(np.divmod(self._distinct, 2**32), axis=1)
         return apply_all(self._transforms, sizes, np.broadcast_to(draw, (len(sizes), count_draws(self._transforms))))
+
+
+def _unique(numbers: np.ndarray) -> np.ndarray:
+    """`np.unique` hashes, which takes several times as long."""
+    numbers = np.sort(numbers)
+    return numbers[np.flatnonzero(np.diff(numbers, prepend=-1))]
 
 
 def _packed(sizes: np.ndarray) -> np.ndarray:

@@ -11,18 +11,11 @@ from shardrec.pixels.drawing import needs_fill
 
 def check_geometry(view: View, specs: Mapping[str, FieldSpec]) -> None:
     """Transforms need one size for each sample, and must leave every object's rows together."""
-    sizes = view.sizes()
-    if not sizes.all():
-        key = _key(view, int(sizes.min(axis=1).argmin()))
-        raise UsageError("transforms need an image or a mask, and this sample has none.", key=key)
     for name, field in view.schema.items():
         if not specs[name].moves and field.of in specs and specs[field.of].moves:
             raise UsageError(f"it cannot stay at full size while {field.of!r} loses objects.", field=name)
-        if specs[name].moves and isinstance(field, Raster) and name != view.stored_schema.size_field:
-            own = view.shapes(name)[:, :2]
-            if (differs := ((own != sizes) & (own > 0)).any(axis=1)).any():
-                key, hint = _key(view, int(differs.argmax())), "Name it in full_size, or select other fields."
-                raise UsageError("it differs in size from the sample's first image.", key=key, field=name, hint=hint)
+    moving = [name for name, field in view.schema.items() if specs[name].moves and isinstance(field, Raster)]
+    view.check_one_size(moving, "transforms need", "Name it in full_size, or select other fields.")
 
 
 def check_padding(view: View, specs: Mapping[str, FieldSpec], batch_size: int, has_filler: bool, patches: int) -> None:
@@ -69,7 +62,3 @@ def _check_stacking(view: View, name: str, spec: FieldSpec, batch_size: int, pat
     if field.per_object and spec.padding.objects is not None and counted_in_index:
         most_in_sample = int(view.counts(field.of or name).max(initial=0))
         spec.padding.count(most_in_sample * (patches if spec.moves else 1))
-
-
-def _key(view: View, position: int) -> str:
-    return view.catalog.key(view.row_of(position))

@@ -1,13 +1,15 @@
 """What is behind a `Loader`: it joins the plan, the batch maker, this process's rank and its progress."""
 
 from collections.abc import Callable, Generator, Iterable
-from contextlib import closing
+from contextlib import closing, nullcontext
+from functools import partial
 from typing import Any
 
 from shardrec.errors import UsageError
 from shardrec.loader import ranks
+from shardrec.loader.blocks import Blocks
 from shardrec.loader.maker import Batch, BatchMaker, Request
-from shardrec.loader.plan import Plan
+from shardrec.loader.plan import Plan, Step
 from shardrec.loader.progress import Cursor, Progress
 from shardrec.loader.pytree import register_with_jax
 
@@ -65,8 +67,14 @@ class Engine:
 
     def stream(self, requests: Iterable[Request]) -> Generator[Batch, None, None]:
         """The batches of any requests, before `map_batch`."""
-        with closing(self.maker.stream(requests, self._threads, self._prefetch)) as batches:
+        make = partial(self.maker.stream, threads=self._threads, prefetch=self._prefetch)
+        with closing(self._blocks.stream(make, requests) if self._blocks else make(requests)) as batches:
             yield from map(self._marked, batches)
+
+    def make(self, epoch: int, step: Step, threads: int) -> Batch:
+        """One batch, for a caller whose own threads go through an epoch's steps roughly in order."""
+        with self._blocks.held(epoch, step) if self._blocks else nullcontext():
+            return self.maker.make(epoch, step, threads)
 
     def one_pass(self) -> Generator[Any, None, None]:
         """The rest of the epoch. Which epoch is decided at the first batch, since Lightning sets it after `iter`."""
@@ -78,6 +86,8 @@ class Engine:
         self.rank, world_size = known or (0, 1)
         self.maker, self.plan = self._build(world_size)
         self.maker.check(self.plan.batch_size, self.has_filler)
+        self.maker.view.load_columns()
+        self._blocks = Blocks(self.maker.view, self.plan, self.rank) if self.maker.in_blocks else None
         self.progress.steps, self._rank_is_known = len(self.plan), known is not None
 
     def _marked(self, batch: Batch) -> Batch:

@@ -35,6 +35,7 @@ class Loader:
     _: KW_ONLY
     # Which samples go together.
     shuffle: bool = False
+    shuffle_window: int | None = None
     seed: int = 0
     tail: str = "short"
     buckets: int | Sequence[float] | None = None
@@ -174,6 +175,8 @@ class Loader:
             function=self.map,
             seed=self.seed,
             tolerance=tolerance,
+            # Tiles share their sample's bytes, and are read by region.
+            in_blocks=self.shuffle_window is not None and not view.catalog.is_tiled,
             finish=self._convert,
         )
 
@@ -186,7 +189,7 @@ class Loader:
         if self.max_pixels is not None and shapes is not None:
             shapes = shapes if self.pad_to is None else np.broadcast_to(self.pad_to, shapes.shape)
             shapes = round_up(shapes, self.pad_multiple)
-        names = "shuffle", "seed", "tail", "buckets", "max_pixels", "weights", "epoch_size"
+        names = "shuffle", "shuffle_window", "seed", "tail", "buckets", "max_pixels", "weights", "epoch_size"
         options = {name: getattr(self, name) for name in names}
         return maker, Plan(len(self.dataset), self.batch_size, world_size, shapes=shapes, **options)
 

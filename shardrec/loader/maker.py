@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from shardrec.cpus import cores
 from shardrec.dataset import View
 from shardrec.dataset.reader import Costs
 from shardrec.dataset.tasks import Piece, divide
@@ -63,6 +64,7 @@ class BatchMaker:
     function: Function | None = None
     seed: int = 0
     tolerance: Tolerance | None = None  # Without it, damage raises.
+    in_blocks: bool = False  # Whether each sample's values are fetched before its batch is asked for.
     finish: Finish | None = None  # A framework's last step, which runs on the thread that completes a batch.
 
     def __post_init__(self) -> None:
@@ -114,7 +116,18 @@ class BatchMaker:
     def is_light(self) -> bool:
         """Whether a batch takes less time to make than to hand to a thread."""
         has_work_for_each = self.function or any(branch.pipeline.pixel for branch in self.branches)
-        return not has_work_for_each and self.view.is_tiny and self.view.parallel_reads == 1
+        return not has_work_for_each and self.view.is_tiny and not self.reads_wait
+
+    @cached_property
+    def reads_wait(self) -> bool:
+        """Whether making a batch waits for storage. A mosaic's other samples are never fetched ahead."""
+        geometric = [transform for branch in self.branches for transform in branch.pipeline.geometric]
+        has_all = self.in_blocks and all(transform.patches_per_output == 1 for transform in geometric)
+        return self.view.parallel_reads > 1 and not has_all
+
+    def threads(self) -> int:
+        """How many threads making batches can keep busy."""
+        return self.view.threads() if self.reads_wait else cores()
 
     def batch_bytes(self, epoch: int, step: Step) -> int:
         """About the most memory that making this batch on one thread takes."""
@@ -134,7 +147,7 @@ class BatchMaker:
         """The batches in order, made ahead on threads, within the larger of `prefetch` batches and 256 MiB."""
         if threads is None and self.is_light:
             return (self.make(epoch, step) for epoch, step in requests)
-        return self._stream(requests, threads or self.view.threads(), prefetch)
+        return self._stream(requests, threads or self.threads(), prefetch)
 
     def _stream(self, requests: Iterable[Request], threads: int, prefetch: int) -> Generator[Batch, None, None]:
         if any(transform.reads_shards for branch in self.branches for transform in branch.pipeline.geometric):
@@ -164,7 +177,7 @@ class _Job:
         self._keys = maker.view.reader.keys(layout.rows)
         self._mapped: list[Mapped | None] = [None] * len(layout.rows)
         if divided and not (maker.view.is_tiny and stacked):
-            self.pieces = divide(self.costs(), reads_wait=maker.view.parallel_reads > 1)
+            self.pieces = divide(self.costs(), maker.reads_wait)
         else:
             self.pieces = [Piece(range(len(layout.rows)), TINY * len(layout.rows) * len(maker.specs))]
         self._finished = itertools.count(1)

@@ -15,7 +15,7 @@ from shardrec import draws
 
 T = TypeVar("T")
 
-_SAMPLES, _BATCHES, _CANDIDATES, _OFFSET = range(4)  # The streams of random numbers.
+_SAMPLES, _BATCHES, _CANDIDATES, _OFFSET, _BLOCKS = range(5)  # The streams of random numbers.
 
 
 class Order(Protocol):
@@ -38,22 +38,22 @@ class Shuffler:
 
 
 class _Cached(Generic[T]):
-    """An order that has to work out a whole epoch at once.
+    """An order that has to work out a whole epoch, or a whole window of one, at once.
 
-    It caches the last two epochs, and a lock lets one thread work an epoch out while the others wait.
+    It caches the last two, and a lock lets one thread work one out while the others wait.
     """
 
     def __init__(self) -> None:
-        self._epochs: dict[int, T] = {}
+        self._epochs: dict[Any, T] = {}
         self._locks: dict[int, threading.Lock] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_epochs": {}, "_locks": {}}
 
-    def _arrange(self, epoch: int) -> T:
+    def _arrange(self, epoch: Any) -> T:
         raise NotImplementedError
 
-    def _arranged(self, epoch: int) -> T:
+    def _arranged(self, epoch: Any) -> T:
         if (cached := self._epochs.get(epoch)) is not None:
             return cached
         # Each process has its own lock, because a fork may copy a lock that another thread holds.
@@ -121,6 +121,76 @@ class Bucketed(_Cached[np.ndarray]):
         batches = order[: full * width].reshape(full, width)
         batches[:] = batches[self._shuffler(full, epoch, _BATCHES)]
         return order
+
+
+class Windowed(_Cached[np.ndarray]):
+    """Every sample once, in an order that can be read in blocks of neighbours.
+
+    The blocks are shuffled, and that list is cut into windows. A window is cut into one stretch for each place of the
+    global batch, and each place takes its own stretch in random order. So the places of any rank need whole blocks,
+    however many ranks there are. With `buckets`, a window's samples of each bucket are dealt out that way.
+    """
+
+    def __init__(self, size: int, window: int, global_batch: int, buckets: np.ndarray | None, seed: int) -> None:
+        super().__init__()
+        self.length, self._global_batch, self._buckets, self._seed = size, global_batch, buckets, seed
+        self._bounds = window_bounds(size, window, global_batch) * global_batch
+        self._bounds[-1] = size
+        # Data is often stored by class, so a window needs many blocks. A request should still serve some dozens.
+        samples = min(window, size)
+        self._block = max(samples // 1024, min(samples // 64, 32), 1)
+
+    def take(self, epoch: int, start: int, stop: int) -> np.ndarray:
+        first, last = (self._bounds.searchsorted([start, stop - 1], "right") - 1).tolist()
+        pieces = [
+            self._arranged((epoch, number))[max(start - offset, 0) : stop - offset]
+            for number, offset in enumerate(self._bounds[first : last + 1].tolist(), first)
+        ]
+        return np.concatenate(pieces)
+
+    def _arrange(self, epoch_and_window: tuple[int, int]) -> np.ndarray:
+        (epoch, number), width = epoch_and_window, self._global_batch
+        start, stop = self._bounds[number : number + 2].tolist()
+        positions = self._in_blocks(epoch, start, stop)
+        lots = draws.bits(self._seed, epoch, _SAMPLES, np.arange(start, stop))
+        # From here on, a sample is its number in `positions`. Any that an epoch has over whole batches come last.
+        others, tail = _pick(np.arange(stop - start), lots, (stop - start) % width)
+        buckets = np.zeros(len(others), np.uint8) if self._buckets is None else self._buckets[positions[others]]
+        batches, leftovers = [], []
+        for bucket in np.unique(buckets).tolist():
+            members = others[buckets == bucket]
+            members, left = _pick(members, lots, len(members) % width)
+            stretches = members.reshape(width, -1)
+            batches.append(np.take_along_axis(stretches, lots[stretches].argsort(axis=1), axis=1).T)
+            leftovers.append(left)
+        # Sorting puts each leftover near the place whose stretch it came from.
+        batches.append(np.sort(np.concatenate([tail[:0], *leftovers]).reshape(-1, width), axis=1))
+        steps = np.concatenate(batches)
+        steps = steps[draws.bits(self._seed, epoch, _BATCHES, start + np.arange(len(steps))).argsort()]
+        return positions[np.concatenate([steps.ravel(), tail])]
+
+    def _in_blocks(self, epoch: int, start: int, stop: int) -> np.ndarray:
+        """Part of the list of all positions, block by block. The blocks start somewhere else in each epoch."""
+        count, first = self.length // self._block, start // self._block
+        blocks = draws.permutation(count, self._seed, epoch, _BLOCKS, first, -(-stop // self._block))
+        blocks = np.append(blocks, count)  # What is over whole blocks is one more, which stays last.
+        numbers, within = np.divmod(np.arange(start, stop), self._block)
+        shift = int(draws.bits(self._seed, epoch, _OFFSET, np.arange(1))[0]) % self.length
+        return (blocks[numbers - first] * self._block + within + shift) % self.length
+
+
+def window_bounds(size: int, window: int, global_batch: int) -> np.ndarray:
+    """The first step of each window, and then the number of steps. No window is much shorter than the others."""
+    full_steps = size // global_batch
+    count = max(-(-full_steps // max(window // global_batch, 1)), 1)
+    return np.append(np.arange(count) * full_steps // count, -(-size // global_batch))
+
+
+def _pick(samples: np.ndarray, lots: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The others, and the `count` samples of the lowest `lots`. Both keep their order."""
+    is_picked = np.zeros(len(samples), bool)
+    is_picked[lots[samples].argsort()[:count] if count else []] = True
+    return samples[~is_picked], samples[is_picked]
 
 
 class Packed(_Cached[tuple[np.ndarray, np.ndarray]]):

@@ -1,6 +1,7 @@
 """Which samples each rank takes at each step of an epoch, worked out from their sizes alone."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from shardrec.errors import UsageError, whole
 from shardrec.format.packing import crc
 from shardrec.loader import grouping
-from shardrec.loader.orders import Bucketed, EachOnce, Order, Packed, Shuffler, Weighted
+from shardrec.loader.orders import Bucketed, EachOnce, Order, Packed, Shuffler, Weighted, Windowed, window_bounds
 from shardrec.threads import cached_property
 
 MAX_EPOCH_SIZE = 10**10
@@ -38,6 +39,7 @@ class Plan:
         world_size: int = 1,
         *,
         shuffle: bool = False,
+        shuffle_window: int | None = None,
         seed: int = 0,
         tail: str = "short",
         buckets: int | Sequence[float] | None = None,
@@ -52,6 +54,10 @@ class Plan:
         max_pixels = None if max_pixels is None else whole("max_pixels", max_pixels, 1)
         epoch_size = None if epoch_size is None else _checked_epoch_size(epoch_size, size, buckets is not None)
         _check_combination(tail, max_pixels is not None, weights is not None, epoch_size is not None)
+        self.window = None if shuffle_window is None else _checked_window(shuffle_window, self._global_batch)
+        if self.window and (max_pixels is not None or weights is not None):
+            hint = "Use a cache instead, or buckets in place of max_pixels."
+            raise UsageError("shuffle_window cannot be combined with max_pixels or weights.", hint=hint)
 
         self.is_random, self.is_packed = bool(shuffle) or weights is not None, max_pixels is not None
         shuffler = Shuffler(seed if self.is_random else None)
@@ -60,7 +66,11 @@ class Plan:
             weights = _checked_weights(weights, size)
             self._order = Weighted((epoch_size or size) if size else 0, weights, seed)
         grouped_by = None
-        if buckets is not None or max_pixels is not None:
+        if self.window and shuffle and size:
+            groups = None if buckets is None else grouping.by_ratio(_sides(np.asarray(shapes)), buckets)
+            self._order = Windowed(size, self.window, self._global_batch, groups, seed)
+            grouped_by = None if groups is None else crc(groups.tobytes())
+        elif buckets is not None or max_pixels is not None:
             grouped_by = self._group(np.asarray(shapes), 1 if buckets is None else buckets, max_pixels, shuffler)
         if size and not len(self):
             raise UsageError(
@@ -72,6 +82,7 @@ class Plan:
         self.inputs: dict[str, Any] = {
             "global_batch_size": self._global_batch,
             "shuffle": bool(shuffle),
+            "shuffle_window": self.window if shuffle else None,
             "seed": seed,
             "tail": tail,
             "buckets": None if buckets is None else np.array(buckets).tolist(),
@@ -131,6 +142,16 @@ class Plan:
             positions, ordinals = np.resize(positions, self.batch_size), np.resize(ordinals, self.batch_size)
         return Step(positions, np.arange(len(positions)) < count, ordinals)
 
+    def number_of(self, step: Step) -> int:
+        """About which step of its epoch this is. It does not apply under `max_pixels`."""
+        return min(int(step.ordinals[0]) // self._global_batch, len(self) - 1)
+
+    def windows(self, first_step: int) -> list[range]:
+        """The steps of each window of `shuffle_window`, from this step on."""
+        assert self.window
+        bounds = window_bounds(self._order.length, self.window, self._global_batch).clip(first_step, len(self))
+        return [range(start, stop) for start, stop in pairwise(bounds.tolist()) if start < stop]
+
     def batch_sizes(self, rank: int = 0) -> int | None:
         """The number of entries in this rank's batches, filler included, or None if it varies."""
         if isinstance(self._order, Packed):
@@ -158,7 +179,7 @@ class Plan:
 
     def _group(self, shapes: np.ndarray, buckets: int | Sequence[float], budget: int | None, shuffler: Shuffler) -> int:
         """Rearrange the order so that samples of like size go together, and return a checksum of the groups."""
-        sides = shapes.T.astype(np.int32, order="C").clip(1)  # An absent image counts as one pixel.
+        sides = _sides(shapes)
         groups = grouping.by_ratio(sides, buckets)
         if budget is None or not len(groups):
             self._order = Bucketed(self._order, groups, self._global_batch, self.tail == "drop", shuffler)
@@ -166,6 +187,16 @@ class Plan:
         groups, counts = grouping.pack(sides, groups, budget, self.batch_size, self.world_size)
         self._order = Packed(self._order, groups, counts, shuffler)
         return crc(counts.tobytes(), crc(groups.tobytes()))
+
+
+def _sides(shapes: np.ndarray) -> np.ndarray:
+    return shapes.T.astype(np.int32, order="C").clip(1)  # An absent image counts as one pixel.
+
+
+def _checked_window(value: int, global_batch: int) -> int:
+    if (window := whole("shuffle_window", value, 1)) < global_batch:
+        raise UsageError(f"shuffle_window={window:,} is less than the {global_batch:,} samples of one step.")
+    return window
 
 
 def _check_combination(tail: str, has_budget: bool, has_weights: bool, has_epoch_size: bool) -> None:

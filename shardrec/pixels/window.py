@@ -83,6 +83,14 @@ class Window(NamedTuple):
         y, x = self
         return y.step == x.step == 1 and not (y.origin % 1 or x.origin % 1)
 
+    def inside(self, crop: "Window") -> "Window":
+        """This window on a crop, as a window on what the crop was cut from."""
+        y, x = (
+            axis._replace(low=axis.low + outer.low, high=axis.high + outer.low, origin=axis.origin + outer.low)
+            for axis, outer in zip(self, crop)
+        )
+        return Window(y, x)
+
     def to_output(self, points: np.ndarray) -> np.ndarray:
         """(..., 2) of source x and y, in output coordinates."""
         y, x = self

@@ -94,7 +94,7 @@ def _numbers(elements: Elements, numbering: _Numbering, endless_from: int | None
 def _loaded(elements: Elements, numbering: _Numbering, numbers: Any) -> Any:
     """The elements, read ahead within the larger of `prefetch` runs and `READ_AHEAD_BYTES`."""
     feed, maker, prefetch = elements.feed, elements.feed.engine.maker, elements.feed.loader.prefetch
-    all_threads = feed.loader.threads or (1 if maker.is_light else maker.view.threads())
+    all_threads = feed.loader.threads or (1 if maker.is_light else maker.threads())
     affordable = max(READ_AHEAD_BYTES // (elements.bytes * elements.run_length), prefetch, 1)
     calls = min(all_threads, cores(), _MOST_CALLS, affordable)
     threads = -(-all_threads // calls)

@@ -33,6 +33,7 @@ def largest_share(view: View, row: int, geometry: Geometry) -> float:
     import shardrec.pixels.run_loops as loops
 
     name, (window,) = mask_name(view) or "", geometry.windows()
+    window = view.catalog.in_sample(row, window) or window
     field, stored, (y, x) = view.stored_schema[name], view.catalog.value(name, row), window
     assert isinstance(field, Mask)
     if stored is None or window.is_empty:

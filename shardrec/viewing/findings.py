@@ -116,7 +116,7 @@ def _equal_bytes(splits: Mapping[str, Dataset], places: Places) -> list[Places]:
     groups = defaultdict(list)
     for split, position in places:
         ds = splits[split]
-        if value := view_of(ds).stored(position, ds.schema.size_field or ""):
+        if value := view_of(ds).stored(view_of(ds).row_of(position), ds.schema.size_field or ""):
             groups[value.cell.shape, bytes(value.read())].append((split, position))
     return [group for group in groups.values() if len(group) > 1]
 

@@ -38,8 +38,8 @@ def _span(low: int | None, high: int | None) -> str:
 def headline(ds: Dataset) -> str:
     """The number of samples and, unless this is a view of some, the size on disk."""
     view = view_of(ds)
-    if len(ds) != view.stored_rows:
-        return f"{counted(len(ds), 'sample')}, a view of {view.stored_rows:,}"
+    if len(ds) != view.stored_samples:
+        return f"{counted(len(ds), 'sample')}, a view of {view.stored_samples:,}"
     return f"{counted(len(ds), 'sample')}, {human_bytes(ds.stored_bytes)} in {counted(view.shard_count, 'shard')}"
 
 

@@ -8,19 +8,23 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from typing import Any
 
+import numpy as np
+
 from shardrec.errors import ShardrecError, StorageError, UsageError, located
 from shardrec.fields import Schema
 from shardrec.fields.opaque import plain
 from shardrec.format.frames import FileId
 from shardrec.format.manifest import MANIFEST, Manifest, Part
 from shardrec.format.packing import pack
-from shardrec.format.shard import Origin, Summary, pack_index
-from shardrec.format.table import features_of
-from shardrec.index.files import read_manifest
+from shardrec.format.shard import Notes, Origin, Summary, pack_index
+from shardrec.format.table import CHANGED, features_of
+from shardrec.index.files import Index, column_types
+from shardrec.index.stored import StoredCatalog
 from shardrec.storage import Store
 from shardrec.writer.ledger import Ledger, is_ours, mark, write_file
+from shardrec.writer.merging import merged
 
-MODES = ("create", "overwrite", "append", "add")
+MODES = ("create", "overwrite", "append", "add", "update")
 
 
 class Commit:
@@ -30,7 +34,8 @@ class Commit:
     lists them, and until then `<commit>.pending` marks them as unfinished. If the folder has an unfinished commit with
     the same `fingerprint`, that one is carried on. Any other is deleted.
 
-    `schema` has the fields that this commit writes, and `whole_schema` all that the dataset will have.
+    `schema` has the fields that this commit writes, and `whole_schema` all that the dataset will have. `base`
+    is the dataset that it adds to or updates, if any.
     """
 
     def __init__(
@@ -40,16 +45,24 @@ class Commit:
         mode: str = "create",
         metadata: Mapping[str, Any] | None = None,
         fingerprint: str | None = None,
+        remove_fields: Sequence[str] = (),
     ) -> None:
         if mode not in MODES:
             raise UsageError(f"mode {mode!r} is not one of {', '.join(MODES)}.")
-        self.store, self.base, self._process = store, None, os.getpid()
+        if remove_fields and mode != "update":
+            raise UsageError("remove_fields needs mode='update'.")
+        self.store, self._mode, self._process = store, mode, os.getpid()
+        self.base: StoredCatalog | None = None
         with ExitStack() as stack, located(file=store.url):
             stack.enter_context(closing(store))
             stack.enter_context(store.lock())
-            ledger = Ledger(store)
-            if mode == "add" or (mode == "append" and ledger.manifest is not None):
-                self.base, existing = read_manifest(store)
+            ledger, drops = Ledger(store), None
+            if mode in ("add", "update") or (mode == "append" and ledger.manifest is not None):
+                self.base = StoredCatalog.open(store)
+                existing = self.base.schema
+                if mode == "update":
+                    drops = existing.select(remove_fields).as_json()
+                    existing = existing.select(name for name in existing if name not in remove_fields)
                 self.schema, self.whole_schema = _extend(existing, schema, mode)
             else:
                 _check_target(ledger, mode)
@@ -57,7 +70,7 @@ class Commit:
             self.whole_schema.check_complete()
             resumed = ledger.resumable(fingerprint)
             self.restarted = bool(ledger.unfinished) and not resumed
-            self.origin = resumed or self._new_origin(mode, metadata or {})
+            self.origin = resumed or self._new_origin(metadata or {}, drops)
             ledger.tidy(spare=[self.origin.commit])
             replaces = sorted(ledger.commits.keys() - {self.origin.commit}) if mode == "overwrite" else []
             mark(store, self.origin, fingerprint, replaces)
@@ -68,13 +81,16 @@ class Commit:
         """Whether this process is a forked child of the one that began the commit, and so must leave it alone."""
         return os.getpid() != self._process
 
-    def prepare(self, shards: Sequence[Summary]) -> Manifest:
-        """Write the index. All that is left then is to `publish` the manifest."""
-        part = write_index(self.store, self.origin, self.schema, shards)
-        parts, rows = (*(self.base.parts if self.base else ()), part), part.start + part.rows
-        features = features_of(table for shard in shards for table in shard.tables)
-        features |= self.base.features if self.base else frozenset()
-        return Manifest(self.origin.dataset, rows, self.origin.metadata, parts, self.whole_schema.as_json(), features)
+    def prepare(self, shards: Sequence[Summary], changed_rows: np.ndarray | None = None) -> Manifest:
+        """Write the index. All that is left then is to `publish` the manifest. An update has `changed_rows`."""
+        part = write_index(self.store, self.origin, shards, changed_rows)
+        parts, features = [part], features_of(table for shard in shards for table in shard.tables)
+        if self.base:
+            parts, features = [*self.base.manifest.parts, part], features | self.base.manifest.features
+            if self._mode == "append":
+                parts = merged([*self.base.indexes, Index(self.store, [part])], self.origin)
+        rows, schema = part.start + (0 if part.is_update else part.rows), self.whole_schema.as_json()
+        return Manifest(self.origin.dataset, rows, self.origin.metadata, tuple(parts), schema, features)
 
     def publish(self, manifest: Manifest) -> None:
         write_file(self.store, MANIFEST, manifest.pack())
@@ -89,15 +105,15 @@ class Commit:
         with self._lock, suppress(StorageError):
             Ledger(self.store).tidy(spare=[self.origin.commit] if resumable else [])
 
-    def _new_origin(self, mode: str, metadata: Mapping[str, Any]) -> Origin:
-        base = self.base or Manifest(secrets.token_hex(8), 0, {}, (), [])
+    def _new_origin(self, metadata: Mapping[str, Any], drops: list[dict[str, Any]] | None) -> Origin:
+        base = self.base.manifest if self.base else Manifest(secrets.token_hex(8), 0, {}, (), [])
         try:
-            merged = json.loads(json.dumps(base.metadata | plain(metadata), allow_nan=False))
-            pack(merged)  # Each shard holds the metadata too, as msgpack.
+            combined = json.loads(json.dumps(base.metadata | plain(metadata), allow_nan=False))
+            pack(combined)  # Each shard holds the metadata too, as msgpack.
         except (TypeError, ValueError, OverflowError) as error:
             raise UsageError(f"metadata must be JSON: {error}.") from None
-        start, commit = base.rows if mode == "append" else 0, secrets.token_hex(8)
-        return Origin(base.dataset, commit, len(base.parts), time.time_ns(), start, self.schema.as_json(), merged)
+        start, commit, schema = 0 if self._mode == "add" else base.rows, secrets.token_hex(8), self.schema.as_json()
+        return Origin(base.dataset, commit, len(base.parts), time.time_ns(), start, schema, combined, drops=drops)
 
 
 def _check_target(ledger: Ledger, mode: str) -> None:
@@ -116,16 +132,29 @@ def _check_target(ledger: Ledger, mode: str) -> None:
         raise UsageError("this folder is not empty.", hint="Choose another, or overwrite, which leaves your files.")
 
 
-def write_index(store: Store, origin: Origin, schema: Schema, shards: Sequence[Summary]) -> Part:
-    rows = sum(shard.rows for shard in shards)
-    if rows >= 2**32:
+def write_index(store: Store, origin: Origin, shards: Sequence[Summary], changed_rows: np.ndarray | None) -> Part:
+    if sum(shard.rows for shard in shards) >= 2**32:
         raise ShardrecError(f"one commit holds fewer than {2**32:,} samples.", hint="Write the rest by appending.")
-    pieces = pack_index(origin, schema.column_types(), shards)
-    with store.create(FileId(origin.commit).name) as file:
+    id, tables = FileId(origin.commit), [table for shard in shards for table in shard.tables]
+    sizes, notes = [(shard.rows, shard.size) for shard in shards], Notes.total(shard.notes for shard in shards)
+    pieces = pack_index(id, origin, column_types(origin), tables, sizes, notes, changed_rows)
+    with store.create(id.name) as file:
         for piece in pieces:
             file.write(piece)
-    sizes = sum(shard.size for shard in shards), sum(map(len, pieces))
-    return Part(origin.commit, origin.start, rows, tuple(schema), len(shards), *sizes)
+    return part_of(origin, shards, sum(map(len, pieces)))
+
+
+def part_of(origin: Origin, shards: Sequence[Summary], index_bytes: int) -> Part:
+    """What the manifest says of a commit."""
+    rows, size = sum(shard.rows for shard in shards), sum(shard.size for shard in shards)
+    part = Part(origin.commit, origin.start, rows, origin.fields, len(shards), size, index_bytes)
+    if origin.drops is None:
+        return part
+    tables = [table for shard in shards for table in shard.tables]
+    numbers = {number for table in tables for number in np.unique(table[f"{CHANGED}/items"]).tolist()}
+    changes = tuple(name for number, name in enumerate(origin.fields) if number in numbers)
+    removes = sum(int(np.count_nonzero(table[f"{CHANGED}/counts"] < 0)) for table in tables)
+    return part._replace(drops=origin.drops, changes=changes, removes=removes)
 
 
 def _extend(existing: Schema, schema: Schema | None, mode: str) -> tuple[Schema, Schema]:
@@ -133,6 +162,11 @@ def _extend(existing: Schema, schema: Schema | None, mode: str) -> tuple[Schema,
     if mode == "append":
         existing.check_same(schema := schema or existing)
         return schema.select(existing), existing
+    if mode == "update":  # A schema may repeat fields that the dataset has, and add others.
+        repeated = [name for name in schema or () if name in existing]
+        existing.select(repeated).check_same((schema or existing).select(repeated))
+        whole = Schema({**existing, **(schema or {})})
+        return whole, whole
     if not schema:
         raise UsageError("mode='add' needs a schema of the fields to add.")
     if taken := [name for name in schema if name in existing]:

@@ -44,6 +44,7 @@ class Encoder:
 
     convention: what the source's format says about EXIF rotations that the sizes do not settle.
     size_field: the field that gives the size in the whole dataset, if `schema` has only the fields being added.
+    partial: whether a sample may have only some fields. The others are then left out, and are not absent.
     """
 
     def __init__(
@@ -53,13 +54,14 @@ class Encoder:
         convention: str | None = None,
         max_side: int | None = None,
         size_field: str | None = None,
+        partial: bool = False,
     ) -> None:
         if exif not in EXIF:
             raise UsageError(f"exif must be one of {', '.join(EXIF)}, not {exif!r}.")
         if max_side is not None and max_side < 1:
             raise UsageError("max_side must be at least 1.")
         self.schema, self.exif, self.convention, self.max_side = schema, exif, convention, max_side
-        self._size_field = size_field or schema.size_field
+        self._size_field, self._partial = size_field or schema.size_field, partial
         self._rasters = {name: field for name, field in schema.items() if isinstance(field, Raster)}
         # These fields must have the sample's size. The one that gives it comes first. Other images may have any size.
         masks = [name for name, field in self._rasters.items() if not field.has_own_size and name != self._size_field]
@@ -95,6 +97,8 @@ class Encoder:
         """The checked value of each field, None where absent, and counts of what is legal but odd."""
         size, checked, oddities = sizes and sizes.source, {}, dict[str, int]()
         for name, field in self.schema.items():
+            if self._partial and name not in values:
+                continue
             try:
                 value = checked[name] = _check_value(field, values.get(name), size)
                 if value is None:
@@ -106,7 +110,7 @@ class Encoder:
             except ShardrecError as error:
                 raise error.at(field=name) from None
         if self._per_object:
-            counts = {name: len(checked[name]) for name in self._per_object if checked[name] is not None}
+            counts = {name: len(checked[name]) for name in self._per_object if checked.get(name) is not None}
             self._check_counts(counts, known)
         if unknown := values.keys() - checked.keys():
             cause = f"the schema has no such field. It has: {', '.join(self.schema)}."

@@ -13,11 +13,12 @@ from shardrec.format.packing import crc
 from shardrec.format.shard import Origin
 from shardrec.index.files import PENDING
 from shardrec.storage import Store
+from shardrec.threads import cached_property
 
 _REPLACED = ".replaced"  # Marks an overwritten commit of which a repair has kept some files.
 _TEMPORARY = r"(?:\..+\.tmp)"
 _RECORD = r"repair-[0-9a-f]{8}\.json"
-_OF_COMMIT = re.compile(rf"({COMMIT})(?:-[0-9]+\.srec|\.index|\.pending|\.replaced){_TEMPORARY}?")
+_OF_COMMIT = re.compile(rf"({COMMIT})(?:-[0-9]+\.srec|\.index|\.merged|\.pending|\.replaced){_TEMPORARY}?")
 _OURS = re.compile(rf"{_OF_COMMIT.pattern}|(?:manifest\.json(?:\.[0-9a-f]{{8}}\.damaged)?|{_RECORD}){_TEMPORARY}?")
 
 
@@ -28,23 +29,29 @@ def is_ours(name: str) -> bool:
 class Ledger:
     """A folder's files, as they are at construction. Only the holder of the folder's lock may `tidy`.
 
-    `commits` has the names of each commit's files. A marker is the content of a commit's `.pending` file.
+    A marker is the content of a commit's `.pending` file.
     """
 
     def __init__(self, store: Store) -> None:
         self.store, self.names = store, store.names()
         self.manifest = manifest_bytes(store)
-        self.commits: dict[str, list[str]] = {}
-        for name in self.names:
-            if match := _OF_COMMIT.fullmatch(name):
-                self.commits.setdefault(match[1], []).append(name)
-        self._markers = {c: self._read(c + PENDING) for c, names in self.commits.items() if c + PENDING in names}
+        pending = [match[1] for name in self.names if name.endswith(PENDING) and (match := _OF_COMMIT.fullmatch(name))]
+        self._markers = {commit: self._read(commit + PENDING) for commit in pending}
         # The manifest is searched as bytes, so that a damaged one still vouches for the commits it names.
         self.unfinished = {
             commit: marker
             for commit, marker in self._markers.items()
             if not (marker.get("published") or self.names_in_manifest(commit))
         }
+
+    @cached_property
+    def commits(self) -> dict[str, list[str]]:
+        """The names of each commit's files."""
+        found: dict[str, list[str]] = {}
+        for name in self.names:
+            if match := _OF_COMMIT.fullmatch(name):
+                found.setdefault(match[1], []).append(name)
+        return found
 
     def names_in_manifest(self, id: str) -> bool:
         return id.encode() in (self.manifest or b"")

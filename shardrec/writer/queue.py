@@ -6,9 +6,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
+import numpy as np
+
 from shardrec.errors import ShardrecError, UsageError
 from shardrec.format.shard import Notes, Summary
 from shardrec.format.table import Record
+from shardrec.index.files import column_types
 from shardrec.writer.commit import Commit
 from shardrec.writer.shard import ShardWriter
 
@@ -22,7 +25,7 @@ class RecordQueue:
     """
 
     def __init__(self, commit: Commit, shard_bytes: int, threads: int) -> None:
-        self.rows = 0
+        self.rows, self.notes = 0, Notes()  # The next shard that is finished takes the notes.
         self._commit, self._shard_bytes, self._most_waiting = commit, shard_bytes, 2 * threads
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix="shardrec")
         self._waiting: deque[tuple[Future[Record] | Record, int]] = deque()  # Each with the bytes that it holds.
@@ -57,12 +60,14 @@ class RecordQueue:
         with self.or_abandon():
             self._append(self._pool.submit(encode), size)
 
-    def publish(self) -> None:
+    def publish(self, changed_rows: np.ndarray | None = None) -> None:
         with self.or_abandon():
             while self._waiting:
                 self._write_oldest()
-            self._finish_shard()
-            self._commit.publish(self._commit.prepare(self._finished))
+            # An update always has a shard, so that its index is not the only file that says what it removes.
+            if self._shard or self.notes != Notes() or (changed_rows is not None and not self._finished):
+                self._finish_shard()
+            self._commit.publish(self._commit.prepare(self._finished, changed_rows))
         self.published = True
         self.end()
 
@@ -100,14 +105,17 @@ class RecordQueue:
     def _write_oldest(self) -> None:
         record, size = self._waiting.popleft()
         self._waiting_bytes -= size
-        if self._shard is None:
-            commit = self._commit
-            self._shard = ShardWriter(commit.store, commit.origin, commit.schema.column_types(), len(self._finished))
-        self._shard.add(record.result() if isinstance(record, Future) else record)
-        if self._shard.size >= self._shard_bytes:
+        shard = self._open_shard()
+        shard.add(record.result() if isinstance(record, Future) else record)
+        if shard.size >= self._shard_bytes:
             self._finish_shard()
 
+    def _open_shard(self) -> ShardWriter:
+        if self._shard is None:
+            store, origin = self._commit.store, self._commit.origin
+            self._shard = ShardWriter(store, origin, column_types(origin), len(self._finished))
+        return self._shard
+
     def _finish_shard(self) -> None:
-        if self._shard is not None:
-            self._finished.append(self._shard.finish(Notes()))
-            self._shard = None
+        self._finished.append(self._open_shard().finish(self.notes))
+        self._shard, self.notes = None, Notes()

@@ -139,7 +139,7 @@ def targets():
     yield lambda data: use({SHARD: data}, mend=True), FILES[SHARD]
     catalog = view_of(DATASET).catalog
     for name, dtype in LAYOUT.items():
-        yield partial(use_column, name), catalog.parts[0][1].column(name, dtype).tobytes()
+        yield partial(use_column, name), catalog.indexes[0].column(name, dtype).tobytes()
     for name, field in DATASET.schema.items():
         if field.in_shard:
             content = catalog.cells(name)[:1].tobytes() + catalog.value(name, 0).read()

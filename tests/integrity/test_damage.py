@@ -99,7 +99,7 @@ def test_open_dataset_reads_a_file_that_was_copied_again(tmp_path, monkeypatch, 
     monkeypatch.setattr("shardrec.index.values.SMALL_VALUE", small_value)
     files = contents(write(tmp_path, range(3)))
     if field == "index":
-        columns = view_of(shardrec.open(tmp_path)).catalog.parts[0][1].directory.columns
+        columns = view_of(shardrec.open(tmp_path)).catalog.indexes[0].directory.columns
         flip(file := index_of(tmp_path), columns["mask/cells"][1])
     else:
         file = hurt(tmp_path, "k2", field)

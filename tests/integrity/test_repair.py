@@ -149,7 +149,7 @@ def test_scanning_finds_the_blocks_after_a_damaged_header(blocks):
 def test_damaged_index_still_names_the_lost(blocks):
     folder, shard, where = blocks
     flip(shard, where["k2", "image"][1] - 1)
-    flip(index_of(folder), view_of(shardrec.open(folder)).catalog.parts[0][1].directory.columns["mask/cells"][1])
+    flip(index_of(folder), view_of(shardrec.open(folder)).catalog.indexes[0].directory.columns["mask/cells"][1])
     assert [lost.key for lost in shardrec.repair(folder).lost] == ["k2", "k3"]
     check(folder, [0, 1, 4, 5])
 

@@ -76,7 +76,8 @@ def places(path):
     """Where each value lies: {(key, field): (file, start, stop)}."""
     dataset = shardrec.open(path)
     catalog, names = view_of(dataset).catalog, [name for name, field in dataset.schema.items() if field.in_shard]
-    values = {(key, name): catalog.value(name, row) for row, key in enumerate(dataset.keys()) for name in names}
+    rows = {key: view_of(dataset).row_of(key) for key in dataset.keys()}  # noqa: SIM118
+    values = {(key, name): catalog.value(name, row) for key, row in rows.items() for name in names}
     return {at: (v.shard.name, v.cell.offset, v.cell.offset + v.cell.size) for at, v in values.items() if v}
 
 
@@ -97,7 +98,7 @@ def contents(folder):
 
 
 def index_of(folder, part=0):
-    return folder / f"{view_of(shardrec.open(folder)).catalog.parts[part][1].part.commit}.index"
+    return folder / f"{view_of(shardrec.open(folder)).catalog.indexes[part].part.commit}.index"
 
 
 def forge_index(folder, change):

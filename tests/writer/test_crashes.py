@@ -93,8 +93,8 @@ def holds(folder):
 
 def unused(folder):
     used = {"manifest.json"}
-    for _, index in view_of(shardrec.open(folder)).catalog.parts:
-        used |= {index.file.name, *(index.shard(number).name for number in range(index.part.shards))}
+    for index in view_of(shardrec.open(folder)).catalog.indexes:
+        used |= {index.file.name, *(shard.name for shard in index.shards)}
     return contents(folder).keys() - used
 
 

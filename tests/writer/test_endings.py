@@ -127,4 +127,4 @@ def test_samples_waiting_for_compression_are_bounded_in_bytes(tmp_path, monkeypa
 
 def test_writer_shows_only_its_documented_names(tmp_path):
     with shardrec.Writer(tmp_path, TEXT) as out:
-        assert [name for name in dir(out) if not name.startswith("_")] == ["close", "write", "write_many"]
+        assert [name for name in dir(out) if not name.startswith("_")] == ["close", "remove", "write", "write_many"]
