@@ -21,7 +21,8 @@ from pycocotools import mask as coco
 
 MAGIC = b"\x89SREC\r\n\x1a"
 CELL = struct.Struct("<QIIIIHHHBB")
-IN_SHARDS = {"Image", "Mask", "InstanceMasks", "Bytes", "Text", "Json"}
+PIXELS = {"Image", "Mask", "Depth", "Disparity", "Flow"}
+IN_SHARDS = PIXELS | {"InstanceMasks", "Bytes", "Text", "Json"}
 NUMBERS = {"Array", "Label", "Labels", "Boxes", "Areas", "Keypoints"}
 FEATURES = {"avif-jpeg2000", "jpeg-tiles", "json-of"}
 
@@ -142,15 +143,15 @@ def value(field, cell, source):
     if encoding == 0:
         return None
     kind, data = field["type"], checked(source, offset, size, expected)
-    if kind in ("Image", "Mask"):
+    if kind in PIXELS:
         if encoding in (2, 3, 7):
             image = upright(image_file(data, field), orientation)
         elif encoding == 8:
             image = upright(minimal_jpeg.pixels(data, *stored_shape(cell)), orientation)
         else:
-            image = tiles(data, np.dtype(field["dtype"]), *cell[3:9])
+            image = tiles(data, np.dtype(field.get("dtype", "float32")), *cell[3:9])
         require(image.shape == cell[3:6], "shape")
-        return image[..., 0] if kind == "Mask" else convert(image, field["channels"])
+        return convert(image, field.get("channels")) if kind in ("Image", "Flow") else image[..., 0]
     if kind == "InstanceMasks":
         masks = [outline(entry, height, width) for entry in msgpack.unpackb(data)]
         return np.array(masks, "u1").reshape(len(masks), height, width)

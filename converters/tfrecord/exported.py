@@ -7,7 +7,7 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from shardrec import Bytes, Field, Image, InstanceMasks, Json, Mask, Schema, Text
+from shardrec import Bytes, Field, InstanceMasks, Json, Schema, Text
 from shardrec.conversion import File, located, tfrecord
 
 from ..common.reporting import expecting
@@ -38,7 +38,7 @@ def _value(name: str, field: Field, features: tfrecord.Features) -> Any:
     with expecting("a record that fits schema.json"):
         if isinstance(field, InstanceMasks):
             return json.loads(own["outlines"][0])
-        if isinstance(field, Image | Mask):
+        if "format" in own:
             shape = [own[side][0] for side in ("height", "width", "channels")]
             return own["encoded"][0] if "encoded" in own else np.frombuffer(own["raw"][0], field.dtype).reshape(shape)
         if isinstance(field, Json):

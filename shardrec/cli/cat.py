@@ -25,7 +25,7 @@ _AT_ONCE = 1024
 def command(dataset: str, keys: tuple[str, ...], fields: tuple[str, ...], names: bool) -> None:
     """Print each sample as a line of JSON, without pixels.
 
-    An image or a mask is given by its shape, bytes are base64, and NaN and infinity are null. Per-object masks are
+    Pixels are given by their shape, bytes are base64, and NaN and infinity are null. Per-object masks are
     printed, as polygons or RLE, only if --field names them.
     """
     ds = shardrec.open(dataset)

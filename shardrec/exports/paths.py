@@ -4,11 +4,11 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from shardrec.imagefiles import sniff
+from shardrec.imagefiles import floats, sniff
 
 _SUFFIXES = {"jpeg": ".jpg", "jpeg2000": ".jp2", "tiff": ".tif"}
 _IMAGES = "jpe?g|png|webp|avif|jp2|j2k|tiff?|bmp|gif|ppm"
-_OURS = re.compile(rf"\.(?=({_IMAGES}|bin|npy|msgpack|jsonl?)$)", re.IGNORECASE)
+_OURS = re.compile(rf"\.(?=({_IMAGES}|flo|bin|npy|msgpack|jsonl?)$)", re.IGNORECASE)
 _IMAGE_SUFFIX = re.compile(rf"(?<=[^/])\.({_IMAGES})$", re.IGNORECASE)
 _UNSAFE = re.compile(r'[<>:"\\|?*]|^[. ]|[. ]$|~(?=\d)|^$')  # On Windows, A~1 may be another name's short form.
 _DEVICE = re.compile(r"^(?=(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\.|$))", re.IGNORECASE)
@@ -40,5 +40,5 @@ def _folded(path: str) -> str:
 
 
 def suffix_of(image: bytes) -> str:
-    format = str(sniff(image))
+    format = "flo" if image.startswith(floats.FLO_TAG) else str(sniff(image))
     return _SUFFIXES.get(format, f".{format}")

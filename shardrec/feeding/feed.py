@@ -13,8 +13,8 @@ from shardrec.feeding.keras_call import KerasCall, running_call
 from shardrec.feeding.metrics import MetricCheck
 from shardrec.feeding.passes import Passes
 from shardrec.feeding.roles import Roles, nested
-from shardrec.feeding.weights import Weighting
-from shardrec.fields import Label
+from shardrec.feeding.weights import MeasurementWeighting, Weighting, without_nan
+from shardrec.fields import Label, Measurement
 from shardrec.loader import Loader, engine_of
 from shardrec.loader.plan import Step
 from shardrec.loader.signature import EntryType, signature
@@ -39,8 +39,8 @@ class Feed:
         self.loader, self.engine, self._roles = loader, engine_of(loader), roles
         self.passes = Passes(len(loader), loader.world_size or 1)
         self._cuts_filler = roles.x is not None and self.engine.has_filler and not (loader.shuffle or keep_rows)
-        is_weighted = self._some_rows_lack_targets() if roles.sample_weight is None else roles.sample_weight
         self._possible_weightings = [Weighting.of(loader, name, bool(roles.sample_weight)) for name in roles.targets]
+        is_weighted = self._some_targets_are_missing() if roles.sample_weight is None else roles.sample_weight
         self.weightings = self._possible_weightings if is_weighted else []
         self._checks: list[MetricCheck] = []
         self.signature = self._signature()
@@ -114,7 +114,9 @@ class Feed:
                 check.refuse_filler()
         return checks
 
-    def _some_rows_lack_targets(self) -> bool:
+    def _some_targets_are_missing(self) -> bool:
+        if any(isinstance(weighting, MeasurementWeighting) for weighting in self._possible_weightings):
+            return True
         schema, view = self.loader.dataset.schema, self.engine.maker.view
         optional = [name for name in self._roles.targets if name in schema and schema[name].optional]
         keeps_filler = self.engine.has_filler and not self._cuts_filler
@@ -131,8 +133,7 @@ class Feed:
                 raise UsageError(f"there is no field {name!r}. The dataset has: {fields}.")
         entries = {name: entries[name] for name in names}
         for weighting in self.weightings:
-            dims = entries[weighting.target].dims[: 2 * weighting.per_pixel]
-            entries[weighting.name] = EntryType(np.dtype(weighting.dtype), dims)
+            entries |= weighting.types(entries[weighting.target])
         return entries
 
     def _entries(self, batch: dict[str, Any], epoch: int) -> dict[str, Any]:
@@ -141,8 +142,11 @@ class Feed:
         if self.engine.has_filler and not batch["valid"].all():
             batch = _rows(batch, np.flatnonzero(batch["valid"])) if self._cuts_filler else self._copied(batch, epoch)
         entries = {name: batch[name] for name in [*self._roles.inputs, *self._roles.targets]}
+        for name in self._roles.inputs:
+            if (spec := self.engine.maker.specs.get(name)) and isinstance(spec.field, Measurement):
+                entries[name] = without_nan(batch[name])
         for weighting in self.weightings:
-            entries[weighting.name] = weighting.weights(batch)
+            entries |= weighting.entries(batch)
             if type(self.loader.dataset.schema.get(weighting.target)) is Label:
                 # A loss is NaN for the label -1, even where its weight is 0.
                 entries[weighting.target] = np.maximum(batch[weighting.target], 0)

@@ -7,7 +7,7 @@ import numpy as np
 
 from shardrec.errors import UsageError
 from shardrec.feeding.roles import Names
-from shardrec.feeding.weights import Weighting
+from shardrec.feeding.weights import MeasurementWeighting, Weighting
 
 # Keras's names for the metrics that take an ignored pixel for a mistake.
 _ACCURACIES = {
@@ -48,9 +48,12 @@ class MetricCheck:
 
     def check(self, batch: Mapping[str, Any]) -> None:
         """Refuse a metric that would count pixels of the batch's real samples which must not count."""
+        valid, is_measured = batch["valid"], isinstance(self._weighting, MeasurementWeighting)
+        if self._metrics and is_measured and not self._weighting.weights(batch)[valid].all():
+            cause = f"Keras would count padding and missing values in {self._metrics[0].name!r}."
+            raise UsageError(cause, field=self._weighting.target, hint=self._hint)
         if not (self._metrics and self._weighting.is_mask):
             return
-        valid = batch["valid"]
         left_out = batch[self._weighting.target][valid][self._weighting.weights(batch)[valid] == 0]
         for metric in self._metrics:
             if metric.counts_any(left_out):

@@ -86,7 +86,7 @@ class Field:
         return self.of is not None
 
     @property
-    def fill(self) -> int | None:
+    def fill(self) -> float | None:
         """What a batch is padded with by default, or None if no value is safe."""
         return 0
 

@@ -24,6 +24,7 @@ class Mask(Classes, Raster):
     dtype: Any = "uint8"
 
     holds_ids = True
+    blends = False
     draws_plainly = True
 
     def __post_init__(self) -> None:

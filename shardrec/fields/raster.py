@@ -1,4 +1,4 @@
-"""What images and masks share: one plane of pixels for each sample, stored by a codec."""
+"""What images, masks and measurements share: one plane of pixels for each sample, stored by a codec."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -11,7 +11,7 @@ from shardrec import imagefiles
 from shardrec.buffers import allocate
 from shardrec.errors import DamageError, UsageError, located
 from shardrec.fields.base import Field, Survivors
-from shardrec.format.table import Cell, Stored
+from shardrec.format.table import Cell, Encoding, Stored
 from shardrec.format.values import StoredValue
 from shardrec.pixels.arrays import cast
 from shardrec.pixels.codecs import CODEC_OF, CODECS, Codec
@@ -42,9 +42,10 @@ class Raster(Field):
 
     spatial = True
     height_axis = 0
-    holds_ids: ClassVar[bool] = False  # Whether pixels name things, and so must never be blended.
+    holds_ids: ClassVar[bool] = False  # Whether pixels name things, which decides how files are read and compressed.
+    blends: ClassVar[bool] = True  # Whether resizing may mix pixels. Otherwise it takes the nearest.
     has_own_size: ClassVar[bool] = False  # Whether a value may differ in size from its sample's first image.
-    # Set this if `draw` is not overridden. Tiny values then bypass it, and are drawn many at once.
+    # Set this if `draw` only moves values. Tiny values then bypass it, and are drawn many at once.
     draws_plainly: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -74,7 +75,9 @@ class Raster(Field):
     def shrink(self, checked: Picture, size: Size, new_size: Size) -> Picture:
         height, width = (max(round(own * new / old), 1) for own, new, old in zip(checked.size, new_size, size))
         pixels = allocate((height, width, checked.pixels.shape[2]), self.dtype)
-        draw(checked.upright(), Window.resize(checked.size, (height, width)), pixels, ids=self.holds_ids)
+        source = checked.upright()
+        cell = Cell(height=len(source), width=source.shape[1], channels=source.shape[2], encoding=Encoding.RAW_TILES)
+        self.draw(SharedPixels(cell, source), Window.resize(checked.size, (height, width)), pixels)
         if checked.lossy and self.codec != "raw" and pixels.dtype == np.uint8 and pixels.shape[2] in (1, 3):
             return Picture.open(imagefiles.encode_jpeg(pixels))
         return Picture(pixels, checked.file)
@@ -126,9 +129,9 @@ class Raster(Field):
             return
         out = out[:, :, None] if out.ndim == 2 else out
         if isinstance(stored, SharedPixels):
-            draw(np.atleast_3d(stored.pixels), window, out, ids=self.holds_ids)
+            draw(np.atleast_3d(stored.pixels), window, out, ids=not self.blends)
         else:
-            codec.decode(stored, window, out, self.holds_ids)
+            codec.decode(stored, window, out, not self.blends)
 
     def decode_for(self, stored: StoredValue, windows: Sequence[Window | None]) -> SharedPixels:
         """Decode once all that these windows need. `draw` takes the result in place of the stored value."""

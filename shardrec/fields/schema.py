@@ -84,7 +84,7 @@ class Schema(Mapping[str, Field]):
                 raise UsageError(f"the fields differ in type: {field!r} against {other[name]!r}.", field=name)
             for option in dataclasses.fields(field):
                 ours, theirs = getattr(field, option.name), getattr(other[name], option.name)
-                if ours != theirs and option.name != "codec":
+                if ours != theirs and option.compare and option.name != "codec":
                     what = "class tables" if option.name in ("names", "ids", "colors") else "fields"
                     cause = f"the {what} differ in {option.name}: {ours!r:.200} against {theirs!r:.200}."
                     raise UsageError(cause, field=name)

@@ -9,6 +9,9 @@ from shardrec.fields.keypoints import Keypoints as Keypoints
 from shardrec.fields.labels import Label as Label
 from shardrec.fields.labels import Labels as Labels
 from shardrec.fields.mask import Mask as Mask
+from shardrec.fields.measurements import Depth as Depth
+from shardrec.fields.measurements import Disparity as Disparity
+from shardrec.fields.measurements import Flow as Flow
 from shardrec.fields.opaque import Bytes as Bytes
 from shardrec.fields.opaque import Json as Json
 from shardrec.fields.opaque import Text as Text

@@ -26,8 +26,8 @@ def dataset(
     """Batches for `fit`, `evaluate` and `predict`, in a new order each epoch. The options are `Loader`'s.
 
     `x` and `y` each take a field's name, or a list or a dict of names. Sample weights follow them if a target is a
-    mask or some rows must not count, unless `sample_weight` says otherwise. On TensorFlow the result is a
-    `tf.data.Dataset`, and otherwise a `keras.utils.PyDataset`.
+    mask or a measurement, or some rows must not count, unless `sample_weight` says otherwise. On TensorFlow the result
+    is a `tf.data.Dataset`, and otherwise a `keras.utils.PyDataset`.
     """
     schema = ds.schema if isinstance(ds, Dataset) else {}
     if sample_weight is None and any(isinstance(schema.get(name), Mask) for name in Roles(x, y, None).targets):

@@ -54,7 +54,7 @@ class Branch:
         for transform in self.pipeline.pixel:
             if not changing or not set(transform.fields or ()) <= set(changing):
                 raise UsageError(f"{transform} needs images. Those that transforms apply to are: {changing}.")
-        for name in images:
+        for name in (name for name, spec in self.specs.items() if spec.channels):
             numbered = enumerate(self.pipeline.pixel)
             transforms = {number: each for number, each in numbered if name in (each.fields or changing)}
             if transforms or channels_first:

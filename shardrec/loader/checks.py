@@ -1,12 +1,15 @@
 """Refusing, when a loader is built, what would go wrong at some step."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from shardrec.dataset import View
 from shardrec.errors import UsageError, located
-from shardrec.fields import Raster
+from shardrec.fields import Measurement, Raster
 from shardrec.loader.spec import FieldSpec
 from shardrec.pixels.drawing import needs_fill
+from shardrec.transforms.base import Transform, apply_all
 
 
 def check_geometry(view: View, specs: Mapping[str, FieldSpec]) -> None:
@@ -42,6 +45,17 @@ def check_crops(specs: Mapping[str, FieldSpec]) -> None:
     for name, spec in specs.items():
         if spec.fill is None and spec.bounds and spec.bounds.crops_pad():
             raise needs_fill("can be smaller than its crop").at(field=name)
+
+
+def check_flips(specs: Mapping[str, FieldSpec], transforms: Sequence[Transform]) -> None:
+    """Some measurements cannot be mirrored. A transform that mirrors does so at its lowest or its highest draws."""
+    for name, spec in specs.items():
+        if spec.moves and isinstance(spec.field, Measurement):
+            for transform in transforms:
+                extremes = np.array([[0], [1 - 1e-9]]).repeat(transform.draws, axis=1)
+                for step_y, step_x in apply_all([transform], np.full((2, 2), 64), extremes).step:
+                    with located(field=name):
+                        spec.field.factors(1 / step_x, 1 / step_y)
 
 
 def _check_never_padded(view: View, name: str, spec: FieldSpec, batch_size: int, has_filler: bool) -> None:

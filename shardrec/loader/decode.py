@@ -215,7 +215,7 @@ class Decoding:
                 out[...] = spec.fill_value()
             if out.ndim == 3:
                 images, out = images[..., None], out[..., None]
-            draw_each(images, geometry.axes(), out, ids=spec.field.holds_ids)
+            draw_each(images, geometry.axes(), out, ids=not spec.field.blends)
         return True
 
     @cached_property

@@ -89,6 +89,7 @@ class BatchMaker:
                     transform.check(branch.view, geometric[:number])
                 checks.check_geometry(branch.view, branch.specs)
                 checks.check_crops(branch.specs)
+                checks.check_flips(branch.specs, geometric)
             if not self.function:
                 patches = math.prod(transform.patches_per_output for transform in geometric)
                 checks.check_padding(branch.view, branch.specs, batch_size, has_filler, patches)

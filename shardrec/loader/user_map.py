@@ -9,7 +9,7 @@ import numpy as np
 
 from shardrec import draws
 from shardrec.errors import MapError, UsageError, located
-from shardrec.fields import Image
+from shardrec.fields import Image, Measurement
 from shardrec.loader.decode import Sample
 from shardrec.loader.spec import FieldSpec, Padding
 from shardrec.pixels.arrays import as_array, cast
@@ -47,10 +47,12 @@ class UserMap:
         except Exception as error:
             raise MapError(f"the function given as map= failed: {type(error).__name__}: {error}") from error
         result.pop("key", None)
+        lost = [spec.field for name, spec in self.stored.items() if name not in result]
+        lost_measurement = any(isinstance(field, Measurement) for field in lost)
         values, specs = {}, {}
         for name, value in result.items():
             values[name] = value if isinstance(value, np.ndarray) else self._as_array(name, value)
-            specs[name] = self._spec(name, values[name], size)
+            specs[name] = self._spec(name, values[name], size, lost_measurement)
         self._check_objects(values)
 
         image = self.stored.get(self.size_field or "")
@@ -102,7 +104,7 @@ class UserMap:
             raise UsageError(f"the function given as map= returned no array: {error}", field=name) from None
         return array if array.dtype.kind in "biuf" else value
 
-    def _spec(self, name: str, value: Any, size: Size) -> FieldSpec:
+    def _spec(self, name: str, value: Any, size: Size, lost_measurement: bool) -> FieldSpec:
         stored = self.stored.get(name)
         if stored and (value is None or stored.dtype is None):
             return stored
@@ -112,7 +114,9 @@ class UserMap:
         if stored is None:
             # Whole numbers may be masks or labels, where 0 is a class.
             may_hold_classes = value.dtype.kind in "iu" and value.ndim in (1, 2)
-            fill = self.fills.get(name, None if may_hold_classes else 0)
+            # One or two floats for each pixel may be a measurement under a new name, where 0 is a value.
+            is_like_one = value.dtype.kind == "f" and axis is not None and value.size <= 2 * size[0] * size[1]
+            fill = self.fills.get(name, None if may_hold_classes or (lost_measurement and is_like_one) else 0)
             return FieldSpec(None, value.dtype, (None,) * value.ndim, axis, fill, self.padding)
         fits = value.ndim == len(stored.dims) and all(
             side in (None, own) for side, own in zip(stored.dims, value.shape)
@@ -212,4 +216,4 @@ def _leading_shape(value: Any) -> tuple[int, ...]:
 
 
 def _is_flat(pixels: np.ndarray) -> bool:
-    return bool((pixels == pixels[:1, :1]).all())
+    return np.array_equal(pixels, np.broadcast_to(pixels[:1, :1], pixels.shape), equal_nan=True)

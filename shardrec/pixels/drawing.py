@@ -24,7 +24,7 @@ def pad(out: np.ndarray, window: Window, fill: ArrayLike | None) -> None:
 
 def needs_fill(reason: str) -> UsageError:
     return UsageError(
-        f"it {reason}, and has no ignore value, so padding would pass for a class.",
+        f"it {reason}, and has no ignore value, so padding would pass for a label.",
         hint="State the value with fill={name: value}, or leave the field out with select().",
     )
 

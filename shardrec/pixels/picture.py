@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -25,7 +26,14 @@ class Picture:
     palette: np.ndarray | None = None  # (N, 3): the colours, if the pixels are a palette's indices.
 
     @classmethod
-    def open(cls, value: Any, *, ids: bool = False, channels: int | None = None) -> "Picture":
+    def open(
+        cls,
+        value: Any,
+        *,
+        ids: bool = False,
+        channels: int | None = None,
+        decode: Callable[..., imagefiles.Decoded] = imagefiles.decode,
+    ) -> "Picture":
         """From a path, the bytes of a file, an object with `read()`, a PIL image or an array.
 
         `ids` is for masks. `channels` says that a TIFF file of that many pages is one image.
@@ -44,7 +52,7 @@ class Picture:
         else:
             return cls(_planes(value))
         with located(file=file):
-            found = imagefiles.decode(data, ids=ids, channels=channels)
+            found = decode(data, ids=ids, channels=channels)
         return cls(found.pixels, file, found.orientation, data, found.lossy, found.turbo, found.palette)
 
     @property

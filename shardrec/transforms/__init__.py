@@ -22,6 +22,8 @@ from shardrec.transforms.resizes import Resize as Resize
 from shardrec.transforms.resizes import ResizeShortest as ResizeShortest
 from shardrec.transforms.resizes import ScaleJitter as ScaleJitter
 from shardrec.transforms.to_source import boxes_to_source as boxes_to_source
+from shardrec.transforms.to_source import disparity_to_source as disparity_to_source
+from shardrec.transforms.to_source import flow_to_source as flow_to_source
 from shardrec.transforms.to_source import mask_to_source as mask_to_source
 from shardrec.transforms.to_source import points_to_source as points_to_source
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from shardrec.errors import UsageError
+from shardrec.fields import Disparity
 
 
 def points_to_source(points: Any, mapping: Any) -> np.ndarray:
@@ -26,12 +27,14 @@ def boxes_to_source(boxes: Any, mapping: Any) -> np.ndarray:
 
 
 def mask_to_source(
-    mask: Any, mapping: Any, source_size: Any, fill: int = 0, *, size: Sequence[int] | None = None
+    mask: Any, mapping: Any, source_size: Any, fill: float = 0, *, size: Sequence[int] | None = None
 ) -> np.ndarray:
     """An (H, W), (H, W, C) or (N, H, W) prediction at the source's size, by nearest pixel.
 
     `size` is the height and width of the image that the model saw, with its padding. It is needed for a prediction of
     another size than that image, and after a crop that is not central. What a crop left out gets `fill`.
+
+    Values do not change, which suits classes, scores and depth. Flow and disparity have functions of their own.
     """
     mask, source_size = np.asarray(mask), np.asarray(source_size).astype(np.int64)
     scale, offset = (pair[::-1] for pair in _scale_and_offset(mapping))  # As y and x.
@@ -47,6 +50,23 @@ def mask_to_source(
         mask = mask.take(nearest, axis=own_axis, mode="clip")
         np.moveaxis(mask, own_axis, 0)[outside] = fill
     return mask
+
+
+def flow_to_source(flow: Any, mapping: Any, source_size: Any, *, size: Sequence[int] | None = None) -> np.ndarray:
+    """`mask_to_source` for (H, W, 2) or (2, H, W) vectors, which go from the model's pixels to the source's."""
+    moved = mask_to_source(np.asarray(flow, np.float32), mapping, source_size, np.nan, size=size)
+    scale, (height, width) = _scale_and_offset(mapping)[0].astype(np.float32), map(int, source_size)
+    if moved.shape not in ((height, width, 2), (2, height, width)):
+        raise UsageError(f"flow is (height, width, 2) or (2, height, width), not {np.shape(flow)}.")
+    return moved * (scale if moved.shape == (height, width, 2) else scale[:, None, None])
+
+
+def disparity_to_source(
+    disparity: Any, mapping: Any, source_size: Any, *, size: Sequence[int] | None = None
+) -> np.ndarray:
+    """`mask_to_source` for disparity, which goes from the model's pixels to the source's."""
+    (factor,) = Disparity().factors(*_scale_and_offset(mapping)[0].tolist())
+    return mask_to_source(np.asarray(disparity, np.float32), mapping, source_size, np.nan, size=size) * factor
 
 
 def _scale_and_offset(mapping: Any) -> tuple[np.ndarray, np.ndarray]:

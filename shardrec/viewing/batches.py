@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from shardrec.errors import UsageError
-from shardrec.fields import Boxes, Field, Image, InstanceMasks, Keypoints, Label, Labels, Mask, Raster
+from shardrec.fields import Boxes, Field, Image, InstanceMasks, Keypoints, Label, Labels, Mask, Measurement, Raster
 from shardrec.pixels.colour import white
 
 Sample = dict[str, Any]
@@ -91,12 +91,20 @@ def _named(pair: Any, schema: Mapping[str, Field]) -> Sample:
         elif _is_array(part):
             kind = Image if not named else Mask if np.ndim(part) >= 2 else Label
             fitting = [name for name, field in schema.items() if type(field) is kind and name not in named]
+            if kind is Mask and _as_numpy(part).dtype.kind == "f":
+                fitting = _measurements_like(part, schema) or fitting
             usual = kind.__name__.lower()
             named[fitting[0] if fitting and usual not in fitting else usual] = part
         else:
             hint = "Give a dataset, a sample, or one batch such as next(iter(loader))."
             raise UsageError(f"a {type(part).__name__} cannot be drawn.", hint=hint)
     return named
+
+
+def _measurements_like(target: Any, schema: Mapping[str, Field]) -> list[str]:
+    """The measurements that have as many channels as a batch of targets."""
+    channels = (2,) if np.ndim(target) == 4 and 2 in np.shape(target)[1::2] else ()
+    return [name for name, field in schema.items() if isinstance(field, Measurement) and field.dims[2:] == channels]
 
 
 def _is_array(value: Any) -> bool:
@@ -131,13 +139,14 @@ def _usual_field(name: str, value: Any) -> Field | None:
 
 
 def _as_stored(name: str, value: np.ndarray, field: Raster) -> np.ndarray:
-    """An image as (H, W, C), also from PyTorch's (C, H, W), and a mask as (H, W)."""
-    is_mask = isinstance(field, Mask)
-    if is_mask and value.ndim == 3 and 1 in value.shape[::2]:
+    """An image as (H, W, C), also from PyTorch's (C, H, W), and a mask or a depth as (H, W)."""
+    is_plane = len(field.dims) == 2
+    if is_plane and value.ndim == 3 and 1 in value.shape[::2]:
         return value.squeeze(2 if value.shape[2] == 1 else 0)
-    if value.ndim not in ((2,) if is_mask else (2, 3)):
-        hint = "A mask holds one class for each pixel: take the argmax of scores." if is_mask else None
+    lacks_vectors = isinstance(field, Measurement) and not is_plane and 2 not in np.atleast_3d(value).shape[::2]
+    if value.ndim not in ((2,) if is_plane else (2, 3)) or lacks_vectors:
+        hint = "A mask holds one class for each pixel: take the argmax of scores." if field.holds_ids else None
         raise UsageError(f"an array of shape {value.shape} cannot be drawn.", field=name, hint=hint)
     if value.ndim == 3 and len(value) in (1, 3, field.dims[2]) and 4 < value.shape[2] != field.dims[2]:
         return value.transpose(1, 2, 0)
-    return value if is_mask else np.atleast_3d(value)
+    return value if is_plane else np.atleast_3d(value)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from PIL import Image as Pillow
 
 from shardrec.errors import UsageError
 
@@ -15,6 +16,7 @@ _PALETTE = (
     (0, 229, 229), (198, 240, 40), (240, 70, 240), (64, 96, 255), (229, 40, 40), (255, 176, 190),
 )  # fmt: skip
 _GOLDEN_TURN = 0.381966  # Hues this far apart never come back to the same place.
+_RAMP = (40, 60, 170), (0, 170, 200), (110, 210, 90), (255, 225, 60), (235, 70, 40)  # From low values to high.
 _CLIPPED = 1  # A stretch clips this percentage of the values at each end.
 
 
@@ -64,6 +66,22 @@ def visible(pixels: np.ndarray, bands: Sequence[int] | None, was_8_bit: bool) ->
         pixels = np.concatenate([_stretched(group) for group in groups], axis=2)
         notes.append("stretched")
     return np.broadcast_to(pixels, (*pixels.shape[:2], 3)), " ".join(notes)
+
+
+def measured(values: np.ndarray) -> tuple[np.ndarray, str]:
+    """Colours for (N, 1) amounts or (N, 2) vectors, none of them black, and a note of their range."""
+    if values.shape[1] == 1:
+        low, high = np.percentile(values, (_CLIPPED, 100 - _CLIPPED))
+        stops = np.linspace(low, high, len(_RAMP))
+        colors = np.hstack([np.interp(values, stops, channel) for channel in np.transpose(_RAMP)])
+        return colors.round().astype(np.uint8), f"{low:.5g} to {high:.5g}"
+    x, y = values.T
+    lengths = np.hypot(x, y)
+    longest = np.percentile(lengths, 100 - _CLIPPED)
+    hue, saturation = np.arctan2(y, x) / (2 * np.pi) % 1, np.minimum(lengths / (longest or 1), 1)
+    hsv = np.rint(255 * np.dstack([hue, saturation, np.ones_like(hue)])).astype(np.uint8)
+    colors = np.asarray(Pillow.frombytes("HSV", (len(values), 1), hsv.tobytes()).convert("RGB"))
+    return colors[0], f"up to {longest:.3g} px"
 
 
 def _stretched(pixels: np.ndarray) -> np.ndarray:

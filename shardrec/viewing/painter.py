@@ -10,8 +10,8 @@ from PIL import Image as Pillow
 from PIL import ImageDraw
 
 from shardrec.errors import UsageError
-from shardrec.fields import Boxes, Image, InstanceMasks, Keypoints, Label, Labels, Mask
-from shardrec.viewing.colors import Color, class_color, class_name, ink_on, numbered, visible
+from shardrec.fields import Boxes, Image, InstanceMasks, Keypoints, Label, Labels, Mask, Measurement
+from shardrec.viewing.colors import Color, class_color, class_name, ink_on, measured, numbered, visible
 from shardrec.viewing.lettering import LINE, Lettering
 from shardrec.viewing.scenes import Scene, fitted
 
@@ -58,7 +58,7 @@ class _Painter:
         self.scene, self.size, self.style = scene, size, style
         self.legend: set[LegendEntry] = set()
         self.taken = np.zeros(size, bool)  # The pixels that a name must not cover.
-        self.has_image = bool(scene.names(Image))
+        self.has_image = bool(scene.names(Image) or scene.names(Measurement))
         own = scene.values[scene.backdrop].shape[:2] if scene.backdrop else size
         self.scale = np.divide(size, own)[::-1]  # The factors for x and y.
 
@@ -83,13 +83,27 @@ class _Painter:
         if not self.has_image:
             return np.full((*self.size, 3), _BLANK, np.uint8), ""
         name = self.scene.backdrop or ""
+        if name in self.scene.names(Measurement):
+            return self._measurement(np.atleast_3d(self.scene.values[name]), self.scene.fields[name])
         pixels, note = visible(self.scene.values[name], self.style.bands, self.scene.fields[name].dtype == "uint8")
         method = Pillow.Resampling.NEAREST if self.scale.min() >= 2 else Pillow.Resampling.BICUBIC
         return np.array(Pillow.fromarray(pixels).resize(self.size[::-1], method, reducing_gap=2)), note
 
+    def _measurement(self, values: np.ndarray, field: Measurement) -> tuple[np.ndarray, str]:
+        shrunk_y, shrunk_x = np.divide(self.scene.size, values.shape[:2])
+        values = self._resized(values) * np.array(field.factors(shrunk_x, shrunk_y), float)  # At the stored size.
+        missing = field.is_missing(values)
+        pixels = np.full((*self.size, 3), _BLACK, np.uint8)
+        if missing.any():
+            self.legend.add(LegendEntry("area", -1, "missing", _BLACK))
+        if missing.all():
+            return pixels, ""
+        pixels[~missing], note = measured(values[~missing])
+        return pixels, note
+
     def _resized(self, ids: np.ndarray) -> np.ndarray:
         """A mask at the picture's size, by nearest pixel."""
-        rows, columns = ((np.arange(new) * 2 + 1) * old // (2 * new) for old, new in zip(ids.shape, self.size))
+        rows, columns = ((np.arange(new) * 2 + 1) * old // (2 * new) for old, new in zip(ids.shape[:2], self.size))
         return ids[rows][:, columns]
 
     def _mask(self, pixels: np.ndarray, mask: np.ndarray, field: Any) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from shardrec.dataset import Dataset, view_of
 from shardrec.errors import UsageError
-from shardrec.fields import Boxes, Field, Image, InstanceMasks, Keypoints, Label, Mask, Raster
+from shardrec.fields import Boxes, Field, Image, InstanceMasks, Keypoints, Label, Mask, Measurement, Raster
 from shardrec.pixels.window import Size, Window
 from shardrec.threads import ahead
 from shardrec.viewing.batches import samples_of
@@ -21,7 +21,7 @@ _READ_WHOLE = 1_500_000  # Decoding this many pixels costs less than loading the
 
 @dataclass(frozen=True)
 class Scene:
-    """One image with what is drawn over it. A sample without an image shows its mask alone, or nothing."""
+    """One image or measurement with what is drawn over it. A sample without any shows its mask, or nothing."""
 
     title: str
     size: Size  # The size as stored, even if `values` have been shrunk.
@@ -55,7 +55,7 @@ def drawn_fields(fields: Mapping[str, Field], wanted: Sequence[str] | None = Non
 
 def scene_sizes(ds: Dataset) -> np.ndarray:
     """(N, 2): the size of each scene that `from_dataset` gives, from the index alone."""
-    images = [ds.shapes(name)[:, :2] for name, field in ds.schema.items() if isinstance(field, Image)]
+    images = [ds.shapes(name)[:, :2] for name in _pictures(ds.schema)]
     masks = [ds.shapes(name) for name, field in ds.schema.items() if isinstance(field, Mask)]
     sizes = []
     for position in range(len(ds)):
@@ -95,12 +95,17 @@ def from_values(thing: Any, schema: Mapping[str, Field], wanted: Sequence[str] |
     return scenes
 
 
+def _pictures(fields: Mapping[str, Field]) -> list[str]:
+    """The fields that get a scene each: the images, and then the measurements."""
+    return [name for kind in (Image, Measurement) for name, field in fields.items() if isinstance(field, kind)]
+
+
 def _scenes(sample: Mapping[str, Any], fields: Mapping[str, Field], size: Size | None = None) -> list[Scene]:
-    """A scene for each image of a sample. The annotations go on the first."""
+    """A scene for each image and measurement of a sample. The annotations go on the first."""
     key = sample.get("key", "")
     key = key.decode(errors="replace") if isinstance(key, bytes) else str(key)
     values = {name: np.asarray(sample[name]) for name in fields if sample[name] is not None}
-    images = [name for name in values if isinstance(fields[name], Image)]
+    images = [name for name in _pictures(fields) if name in values]
     backdrops: list[Any] = images or [next((name for name in values if isinstance(fields[name], Mask)), None)]
     annotations = {name: value for name, value in values.items() if name not in images}
     scenes: list[Scene] = []

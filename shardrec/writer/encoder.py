@@ -163,7 +163,8 @@ class Encoder:
             hint = "A dataset's first image gives the size that its masks and annotations refer to."
             return InputError(cause, field=name, hint=hint)
         image = f"image {image_file}" if image_file else "image"
-        return InputError(f"the mask is {own[0]}x{own[1]}, and its {image} is {size[0]}x{size[1]}.", field=name)
+        kind = type(self.schema[name]).__name__.lower() if name in self._rasters else "mask"
+        return InputError(f"the {kind} is {own[0]}x{own[1]}, and its {image} is {size[0]}x{size[1]}.", field=name)
 
     def _applies_exif(
         self,

@@ -154,7 +154,7 @@ def test_goldens_hold_every_encoding_orientation_and_kind_of_tile():
     assert {encoding for *_, encoding, _ in cells()} == set(range(9))
     assert {orientation for *_, encoding, orientation in cells() if encoding == 3} == set(range(1, 9))
     tiled = {
-        (encoding, field["dtype"], channels)
+        (encoding, field.get("dtype"), channels)
         for field, height, width, channels, tile_height, tile_width, encoding, _ in cells()
         if 0 < tile_height < height and 0 < tile_width < width
     }
@@ -185,4 +185,4 @@ def test_goldens_hold_several_blocks_shards_and_parts_and_borrowed_shards():
 def test_goldens_are_small_and_hold_no_lock_files():
     files = [file for name in DATASETS for file in [GOLDEN / f"{name}.json", *(GOLDEN / name).iterdir()]]
     assert {file.suffix for file in files} == {".json", ".index", ".srec"}
-    assert sum(file.stat().st_size for file in files) < 200_000
+    assert sum(file.stat().st_size for file in files) < 220_000

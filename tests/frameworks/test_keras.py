@@ -8,6 +8,7 @@ import sys
 import keras
 import numpy as np
 import pytest
+from builders import written
 from framework_data import PATIENCE, numbered
 from keras_models import (
     CLASSES,
@@ -223,6 +224,51 @@ def test_each_of_several_targets_has_its_own_weights(scored):
     np.testing.assert_array_equal(x["input"], LOGITS)
     np.testing.assert_array_equal([y["a"], y["b"]], [CLASSES, CLASSES * LABELLED])
     np.testing.assert_array_equal([weights["a"], weights["b"]], [np.ones(9), LABELLED])
+
+
+@pytest.fixture(scope="module")
+def measured(tmp_path_factory):
+    """Each known value is 3, in images of two sizes whose top two rows are missing."""
+
+    def sample(size):
+        depth = np.full(size, 3.0)
+        depth[:2] = np.nan
+        return {"depth": depth, "steps": np.nan_to_num(depth), "flow": np.dstack([depth, depth])}
+
+    schema = {"depth": sr.Depth(), "steps": sr.Depth("uint16"), "flow": sr.Flow()}
+    return written(tmp_path_factory.mktemp("measured"), schema, map(sample, [(6, 8), (8, 5), (6, 8)]))
+
+
+def regressor(channels, **metrics):
+    """It predicts 1 everywhere, unless an input is NaN."""
+    layer = keras.layers.Dense(channels, kernel_initializer="zeros", bias_initializer="ones")
+    model = keras.Sequential([keras.Input((None, None, 2)), layer])
+    model.compile(optimizer="sgd", loss=keras.losses.MeanSquaredError("mean_with_sample_weight"), **metrics)
+    return model
+
+
+@pytest.mark.parametrize(("target", "channels"), [("depth", 1), ("steps", 1), ("flow", 2)])
+def test_missing_and_padded_measurements_do_not_count(measured, target, channels):
+    model, data = regressor(channels, weighted_metrics=["mae"]), sr.keras.dataset(measured, 2, x="flow", y=target)
+    assert model.evaluate(data, verbose=0) == pytest.approx([4, 2])
+    assert 0 < model.fit(data, epochs=2, verbose=0).history["loss"][1] < 4
+
+
+@pytest.mark.parametrize("options", [{}, {"channels_first": True}, {"map": lambda sample, rng: sample}])
+def test_weights_of_measurements_are_1_at_each_known_pixel(measured, options):
+    data = sr.keras.dataset(measured, 2, x="steps", y=["depth", "flow"], **options)
+    _, targets, weights = as_numpy(next(iter(data)))
+    known = np.zeros((2, 8, 8))
+    known[0, 2:6] = known[1, 2:, :5] = 1
+    np.testing.assert_array_equal(weights, [known, known])
+    np.testing.assert_array_equal(targets[0], 3 * known[..., None])
+
+
+def test_what_would_count_missing_measurements_is_refused(measured):
+    with pytest.raises(Exception, match="would count padding and missing values in 'mae'"):
+        regressor(1, metrics=["mae"]).evaluate(sr.keras.dataset(measured, 2, x="flow", y="depth"), verbose=0)
+    with pytest.raises(sr.UsageError, match="padding of 0 would count"):
+        sr.keras.dataset(measured, 2, x="depth", y="flow", fill={"flow": 0})
 
 
 @pytest.mark.skipif(ON_TENSORFLOW, reason="there the dataset is tf.data's")

@@ -314,7 +314,23 @@ def jpeg_tiles(folder):
     return write(folder, {"image": shardrec.Image(), "file": str}, samples)
 
 
-BUILDERS = jpeg_tiles, tiles, files, channels, annotations, numbers, blocks, history, repaired, extensions
+def measurements(folder):
+    def with_holes(values, written, read):
+        holes = patches(*values.shape[:2], [True, False, False], "bool")[:, :, None]
+        return tuple(np.where(holes, mark, values).astype(values.dtype).squeeze() for mark in (written, read))
+
+    depth, steps = smooth(3, 140, 1, "float32") + 200, smooth(3, 140, 1, "uint16") | 1
+    divided = with_holes(steps, 0, 0)[0], with_holes(steps / np.float32(256), 0, np.nan)[1]
+    cases = {
+        "depth": (shardrec.Depth(optional=True), {"zero": with_holes(depth, 0, np.nan)}),
+        "depth16": (shardrec.Depth("uint16", optional=True), {"zero": with_holes(steps, 0, 0)}),
+        "disparity": (shardrec.Disparity(divisor=256, optional=True), {"divided": divided}),
+        "flow": (shardrec.Flow(optional=True), {"huge": with_holes(smooth(4, 140, 2, "float32"), 1e10, np.nan)}),
+    }
+    return each_alone(folder, cases)
+
+
+BUILDERS = jpeg_tiles, tiles, files, channels, annotations, numbers, blocks, history, repaired, extensions, measurements
 DATASETS = {build.__name__: build for build in BUILDERS}
 
 

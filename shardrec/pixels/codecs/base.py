@@ -13,7 +13,7 @@ from shardrec.pixels.window import Window
 
 
 class Codec(ABC):
-    """One way to store pixels. Wherever `ids` is true, the pixels name things, and must never be blended."""
+    """One way to store pixels. Wherever `ids` is true, the pixels are labels, and must never be blended."""
 
     encodings: ClassVar[Mapping[Encoding, str]]  # Those that it writes, each with its name for people.
     reads_regions: ClassVar[bool] = False  # Whether a window needs only some of a value's bytes.
