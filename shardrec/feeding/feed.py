@@ -37,7 +37,7 @@ class Feed:
         if not len(loader):
             raise UsageError("there are no samples to make a batch of.", file=loader.dataset.path)
         self.loader, self.engine, self._roles = loader, engine_of(loader), roles
-        self.passes = Passes(len(loader), loader.world_size or 1)
+        self.passes = Passes(len(loader), loader.world_size or 1, self.engine.progress.is_shared)
         self._cuts_filler = roles.x is not None and self.engine.has_filler and not (loader.shuffle or keep_rows)
         is_weighted = self._some_rows_lack_targets() if roles.sample_weight is None else roles.sample_weight
         self._possible_weightings = [Weighting.of(loader, name, bool(roles.sample_weight)) for name in roles.targets]
@@ -100,6 +100,10 @@ class Feed:
 
     def _checks_for(self, call: KerasCall) -> list[MetricCheck]:
         """Refuse what this call of Keras's is sure to get wrong, and return the checks that depend on the batches."""
+        if call.backs_up_in_mid_epoch:
+            cause = "BackupAndRestore would go back to the start of an epoch with the weights of its middle."
+            hint = "Give it save_freq='epoch', or use shardrec.keras.Checkpoint(..., every=steps) in its place."
+            raise UsageError(cause, hint=hint)
         if self._cuts_filler and call.updates_batch_norm and has_step_without_samples(self.loader):
             cause = "a rank's last batch is empty, which would turn batch normalisation's averages to NaN."
             raise UsageError(cause, hint="Train with shuffle=True or tail='drop'.")

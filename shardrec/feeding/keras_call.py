@@ -22,7 +22,8 @@ class KerasCall:
     method: str  # "fit", "evaluate" or "predict".
     model: Any
     epoch: int | None  # It is None outside `fit`'s loop over epochs.
-    steps_per_epoch: int | None
+    steps_per_epoch: int | None  # Or the `steps` of `evaluate` and `predict`.
+    callbacks: Any
 
     @property
     def is_building(self) -> bool:
@@ -34,6 +35,12 @@ class KerasCall:
         """Whether a TensorFlow strategy shares each step among several devices."""
         strategy = getattr(self.model, "distribute_strategy", None)
         return strategy is not None and strategy.num_replicas_in_sync > 1
+
+    @property
+    def backs_up_in_mid_epoch(self) -> bool:
+        backup = sys.modules["keras"].callbacks.BackupAndRestore
+        callbacks = self.callbacks.callbacks if self.epoch is not None else []
+        return any(isinstance(callback, backup) and callback.save_freq != "epoch" for callback in callbacks)
 
     @property
     def updates_batch_norm(self) -> bool:
@@ -65,7 +72,8 @@ def _innermost_call(stack: FrameType) -> KerasCall | None:
         method, module = level.f_code.co_name, level.f_globals.get("__name__", "")
         if method in ("fit", "evaluate", "predict") and module.startswith("keras.") and module.endswith(".trainer"):
             variables = level.f_locals
-            return KerasCall(method, variables["self"], variables.get("epoch"), variables.get("steps_per_epoch"))
+            steps = variables.get("steps_per_epoch" if method == "fit" else "steps")
+            return KerasCall(method, variables["self"], variables.get("epoch"), steps, variables.get("callbacks"))
     return None
 
 

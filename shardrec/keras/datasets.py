@@ -104,4 +104,4 @@ class KerasBatches(keras.utils.PyDataset):
         if self._pass is None or not self._remaining:
             return False
         call = running_call()
-        return bool(call and call.steps_per_epoch and not call.is_building)
+        return bool(call and call.steps_per_epoch and call.epoch is not None)

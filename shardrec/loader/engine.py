@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import Any
 
 from shardrec.errors import UsageError
-from shardrec.loader import ranks
+from shardrec.loader import ranks, uneven
 from shardrec.loader.maker import Batch, BatchMaker, Request
 from shardrec.loader.plan import Plan
 from shardrec.loader.progress import Cursor, Progress
@@ -72,13 +72,14 @@ class Engine:
         """The rest of the epoch. Which epoch is decided at the first batch, since Lightning sets it after `iter`."""
         start = self.settled().progress.next
         with closing(self.batches_at(self.progress.rest(start))) as batches:
-            yield from self.progress.count(start, batches)
+            yield from uneven.guarded(self.plan, self.progress.rest(start), self.progress.count(start, batches))
 
     def _take_rank(self, known: tuple[int, int] | None) -> None:
         self.rank, world_size = known or (0, 1)
         self.maker, self.plan = self._build(world_size)
         self.maker.check(self.plan.batch_size, self.has_filler)
         self.progress.steps, self._rank_is_known = len(self.plan), known is not None
+        self.progress.is_shared = world_size > 1 and self.plan.is_random
 
     def _marked(self, batch: Batch) -> Batch:
         stored = self.maker.view.stored_schema

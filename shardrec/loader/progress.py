@@ -4,9 +4,11 @@ from collections.abc import Generator, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
-from shardrec.errors import whole
+from shardrec.errors import UsageError, whole
 
 T = TypeVar("T")
+
+UNFINISHED_PASS = "an earlier pass stopped in mid-epoch, and this rank cannot know whether the others made it too."
 
 
 class Cursor(NamedTuple):
@@ -22,12 +24,17 @@ class Progress:
 
     A pass uses up its epoch once it is asked for more than its first batch. One that is dropped before then was
     a peek, and changes nothing. After `set_epoch`, the epoch stays as set.
+
+    Where ranks share a random order, a pass that stops early may be one rank's peek or every rank's short epoch.
+    Asking the others could hang. So there only the last batch uses up an epoch, and after a pass that stopped early,
+    the next is refused unless the program has set the epoch.
     """
 
     def __init__(self) -> None:
         self.steps = 0  # In each epoch.
+        self.is_shared = False  # Whether other ranks follow the same random order.
         self.reached = self._next = Cursor(0)
-        self._epoch_is_set = False
+        self._epoch_is_set = self._is_unfinished = False
 
     @property
     def next(self) -> Cursor:
@@ -52,11 +59,16 @@ class Progress:
                 if self.reached is after_first:
                     self.reached = before
                 raise
-        # If `set_epoch` or `move_to` was called meanwhile, it has decided on the next pass.
-        if self._next is origin:
-            self._next = Cursor(start.epoch if self._epoch_is_set else start.epoch + 1)
+        if self._is_unfinished and not self._epoch_is_set:
+            hint = (
+                "To end epochs early, call loader.set_epoch(epoch) before each pass.\n"
+                "To look at several batches, take them from loader.steps()."
+            )
+            raise UsageError(UNFINISHED_PASS, hint=hint)
+        self._advance(start, origin, start.step + 1)
         for batch, after in deliveries:
             self.reached = after
+            self._advance(start, origin, after.step)
             yield batch
 
     def set_epoch(self, epoch: int) -> None:
@@ -66,3 +78,11 @@ class Progress:
 
     def move_to(self, cursor: Cursor) -> None:
         self.reached = self._next = cursor
+        self._is_unfinished = False
+
+    def _advance(self, start: Cursor, origin: Cursor, steps_done: int) -> None:
+        """Use up a pass's epoch if it has come far enough, unless something has moved the next pass from `origin`."""
+        if self._next is origin:
+            self._is_unfinished = self.is_shared and steps_done < self.steps
+            if not self._is_unfinished:
+                self._next = Cursor(start.epoch if self._epoch_is_set else start.epoch + 1)

@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from shardrec.errors import UsageError
+from shardrec.loader import lightning, uneven
 from shardrec.loader.engine import Engine
 from shardrec.loader.progress import Cursor
 
@@ -29,7 +30,8 @@ class PlanSampler:
         self._engine = engine
 
     def __len__(self) -> int:
-        return len(self._engine.settled().plan)
+        lightning.prepare_for_fit(self._engine.settled(), sys._getframe(1))
+        return len(self._engine.plan)
 
     def __iter__(self) -> Iterator[Any]:
         accelerate = sys.modules.get("accelerate.state")
@@ -111,7 +113,7 @@ class _Draws(Iterator[Any]):
     """One pass of a sampler. A step counts as delivered `ahead` draws later, and draws past the end count too."""
 
     def __init__(self, sampler: PlanSampler, engine: Engine, ahead: int) -> None:
-        self._sampler, self._progress, self._ahead = sampler, engine.progress, ahead
+        self._sampler, self._progress, self._plan, self._ahead = sampler, engine.progress, engine.plan, ahead
         self._drawn = 0
 
     def __next__(self) -> Any:
@@ -119,12 +121,14 @@ class _Draws(Iterator[Any]):
         if not self._drawn:
             self._start = progress.next
             self._cursors, self._deliveries = progress.rest(self._start), progress.count(self._start, repeat(None))
+            self._guard = uneven.guarded(self._plan, progress.rest(self._start), repeat(None))
         elif self._drawn == self._ahead and progress.next != self._start:
             raise UsageError("the epoch was set after a DataLoader had begun to read another.", hint=USE_THE_LOADER)
         self._drawn += 1
         # A DataLoader with workers draws nothing to end its pass, and so nothing at all to end an empty one.
         if self._drawn > self._ahead:
             next(self._deliveries, None)
+            next(self._guard, None)
         if self._ahead and self._start.step + max(self._drawn - self._ahead, 0) == progress.steps:
             next(self._deliveries, None)
             self._ahead = 0

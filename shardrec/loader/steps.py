@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from shardrec.errors import NotFoundError, UsageError
+from shardrec.loader import uneven
 from shardrec.loader.engine import Engine
 from shardrec.loader.progress import Cursor
 from shardrec.loader.samplers import USE_THE_LOADER
@@ -36,7 +37,8 @@ class Steps(Sequence[Any]):
         return self._engine.batch_at(self._cursor(number))
 
     def __iter__(self) -> Iterator[Any]:
-        return self._engine.batches_at(map(self._cursor, self._numbers))
+        batches = self._engine.batches_at(map(self._cursor, self._numbers))
+        return uneven.guarded(self._engine.plan, map(self._cursor, self._numbers), batches)
 
     def __repr__(self) -> str:
         """It is the same in every run, since Grain compares it when it restores a checkpoint."""

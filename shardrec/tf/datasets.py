@@ -74,8 +74,10 @@ def input_fn(
             raise UsageError(f"a global batch of {global_batch_size} cannot be shared by {replicas} replicas.")
         first = context.input_pipeline_id * local
         loader = roles.loader(ds, global_batch_size // replicas, options | {"rank": first, "world_size": replicas})
+        feed = Feed(loader, roles)
+        feed.passes.is_shared &= context.num_input_pipelines > 1  # The replicas of one pipeline keep together.
         # A strategy deals a pipeline's elements to its replicas in turn.
-        return pipeline(Batches(Feed(loader, roles), range(first, first + local)), endless_from)
+        return pipeline(Batches(feed, range(first, first + local)), endless_from)
 
     return build
 

@@ -14,6 +14,7 @@ import numpy as np
 from shardrec.cpus import cores
 from shardrec.errors import require
 from shardrec.feeding.passes import LONGEST_PEEK
+from shardrec.tf.checkpoints import save_epoch_with_iterators
 from shardrec.tf.elements import Elements
 from shardrec.tf.lifetime import guard
 from shardrec.threads import READ_AHEAD_BYTES
@@ -37,6 +38,7 @@ def pipeline(elements: Elements, endless_from: int | None) -> Any:
         data = tf.data.Dataset.zip(data, _counter(elements))
         data = data.map(_as_written(lambda element, _: element), synchronous=True)
         data = _with_length(data, numbering.count)
+        save_epoch_with_iterators(data, elements.feed.passes)
     options = tf.data.Options()
     # A prefetch that tf.data added would not be bounded in bytes, and would make a peek look like a pass.
     options.experimental_optimization.inject_prefetch = False
@@ -139,9 +141,7 @@ def _counter(elements: Elements) -> Any:
 
     It lies after the read-ahead, so it counts what was delivered. Restoring a checkpoint repeats its latest report.
     """
-    passes, last = elements.feed.passes, len(elements.feed.loader)
-    steps = np.unique(np.minimum([1, 2, LONGEST_PEEK + 1, last], last))
-    lengths = np.diff(steps, append=last + 1) * elements.per_step
+    passes, steps_per_epoch = elements.feed.passes, len(elements.feed.loader)
 
     def report(first_step: np.int64, delivered: np.int64, length: np.int64) -> list[np.int64]:
         passes.count_delivered(int(first_step), int(delivered))
@@ -152,9 +152,11 @@ def _counter(elements: Elements) -> Any:
         return tf.data.Dataset.range(*_in_python(report, [_NUMBER])(first_step, delivered, length))
 
     def stretches(_: Any) -> list[np.ndarray]:
-        return [np.full_like(steps, passes.latest), steps, lengths]
+        last = steps_per_epoch - passes.latest % steps_per_epoch
+        steps = np.unique(np.minimum([1, 2, LONGEST_PEEK + 1, last], last))
+        return [np.full_like(steps, passes.latest), steps, np.diff(steps, append=last + 1) * elements.per_step]
 
-    begin = _in_python(stretches, [tf.TensorSpec(steps.shape, tf.int64)] * 3)
+    begin = _in_python(stretches, [tf.TensorSpec([None], tf.int64)] * 3)
     return tf.data.Dataset.range(1).map(begin, synchronous=True).unbatch().flat_map(stretch)
 
 

@@ -8,17 +8,12 @@ from typing import Any
 import numpy as np
 
 from shardrec.errors import UsageError
+from shardrec.loader import uneven
 from shardrec.loader.engine import Engine
 from shardrec.loader.maker import Request
 from shardrec.loader.plan import Plan, Step
 from shardrec.loader.progress import Cursor
 from shardrec.loader.samplers import PositionSampler, SamplerMethod
-
-
-def is_running() -> bool:
-    """Whether the program has made an `Accelerator`."""
-    state = sys.modules.get("accelerate.state")
-    return bool(state and state.is_initialized())
 
 
 def one_pass(engine: Engine) -> Generator[Any, None, None]:
@@ -44,35 +39,23 @@ def one_pass(engine: Engine) -> Generator[Any, None, None]:
             return cursor.epoch, _filled_last_step(plan, cursor, rank)
         return engine.request(cursor)
 
-    debug = accelerate.utils.parse_flag_from_env("ACCELERATE_DEBUG_MODE")
     status = accelerate.data_loader.DataLoaderStateMixin()
     status.gradient_state = accelerate.state.GradientState()
     status.begin()
     status.remainder = last_size if evaluating else 0
     try:
         with closing(engine.stream(map(request, progress.rest(start)))) as batches:
-            for step, batch in enumerate(progress.count(start, batches), start.step):
+            delivered = progress.count(start, batches)
+            if not filling:
+                delivered = uneven.guarded(plan, progress.rest(start), delivered)
+            for step, batch in enumerate(delivered, start.step):
                 status.end_of_dataloader = step == last_step
                 if filling and step == last_step:
                     batch["valid"][max(last_size - rank * plan.batch_size, 0) :] = False
-                # Only in debug mode does Accelerate refuse to gather tensors that differ in size, and not garble them.
-                processes.debug = debug or (not filling and _is_uneven(plan, start._replace(step=step)))
                 batch.update(accelerate.utils.send_to_device(dict(batch), processes.device))
                 yield engine.map_batch(batch)
     finally:
-        processes.debug = debug
         status.end()
-
-
-def _is_uneven(plan: Plan, cursor: Cursor) -> bool:
-    """Whether the ranks' batches differ in size at this step."""
-    if not plan.is_packed and cursor.step < len(plan) - 2:
-        return False
-    return len({len(share.positions) for share in _shares(plan, cursor)}) > 1
-
-
-def _shares(plan: Plan, cursor: Cursor) -> list[Step]:
-    return [plan.step(cursor.epoch, cursor.step, rank, cursor.last_size) for rank in range(plan.world_size)]
 
 
 def _filled_last_step(plan: Plan, cursor: Cursor, rank: int) -> Step:
@@ -81,7 +64,8 @@ def _filled_last_step(plan: Plan, cursor: Cursor, rank: int) -> Step:
     With a short tail the further rows repeat samples, as in Accelerate's own loaders, since a model that computes
     its loss would fail on filler's label.
     """
-    positions, valid, ordinals = map(np.concatenate, zip(*_shares(plan, cursor)))
+    shares = [plan.step(cursor.epoch, cursor.step, each, cursor.last_size) for each in range(plan.world_size)]
+    positions, valid, ordinals = map(np.concatenate, zip(*shares))
     real = np.flatnonzero(valid)
     own = real[rank * plan.batch_size : (rank + 1) * plan.batch_size]
     rows = np.resize(own if len(own) else real[-1:], plan.batch_size)
@@ -96,6 +80,8 @@ class Skipping(SamplerMethod):
     sampler's first lists. These lists are empty, so the DataLoader reads nothing itself. `collate` then hands it the
     loader's own batches, from the first step that was not dropped.
     """
+
+    even_batches = False  # `accelerator.join_uneven_inputs` reads this of every prepared loader.
 
     def __init__(self, engine: Engine) -> None:
         super().__init__(PositionSampler, engine)

@@ -1,5 +1,6 @@
 """The loader whose batches are tensors."""
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NoReturn
 
@@ -8,6 +9,7 @@ import numpy as np
 from shardrec.dataset import Dataset
 from shardrec.errors import require
 from shardrec.loader import Loader, engine_of
+from shardrec.loader.uneven import running_accelerate
 from shardrec.threads import cached_property
 from shardrec.torch import accelerated
 
@@ -29,13 +31,25 @@ class TorchLoader(Loader):
     # Lightning takes apart every dataclass that it hands to spawned processes.
     __dataclass_fields__: ClassVar[Any] = _Absent()
     _rank_can_wait = True  # Lightning starts the process group only inside `fit`.
+    _is_accelerate_prepared = True  # So `accelerator.prepare` notes this loader, and does not wrap it.
     _pin_memory = False
     _gpu: int | None = None
 
     def __iter__(self) -> Iterator[Any]:
         # A new thread starts on GPU 0, where pinning would make every rank open a context.
         self._gpu = torch.cuda.current_device() if self._pin_memory and torch.cuda.is_available() else None
-        return accelerated.one_pass(engine_of(self)) if accelerated.is_running() else super().__iter__()
+        return accelerated.one_pass(engine_of(self)) if running_accelerate() else super().__iter__()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`accelerator.prepare` passes over all but a DataLoader. Lightning would rebuild one, so it is not told."""
+        is_accelerator = sys._getframe(1).f_globals.get("__name__") == "accelerate.accelerator"
+        return torch.utils.data.DataLoader if is_accelerator else type(self)
+
+    @property
+    def use_stateful_dataloader(self) -> bool:
+        """Whether `accelerator.save_state` and `load_state` include this loader. An evaluation must start afresh."""
+        return self._engine.plan.is_random
 
     @cached_property
     def batch_sampler(self) -> accelerated.Skipping:

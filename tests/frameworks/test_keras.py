@@ -1,6 +1,7 @@
 """Keras in one process. These tests run on the back end of this process, and the last runs them on the other two."""
 
 import contextlib
+import itertools
 import os
 import subprocess
 import sys
@@ -86,6 +87,25 @@ def test_a_restart_with_backup_and_restore_carries_on_with_the_right_epoch(thirt
     history = model.fit(crops(thirteen), epochs=4, verbose=0, callbacks=[backup(tmp_path)])
     assert history.epoch == [2, 3]
     assert model.seen() == planned(thirteen, 4, 4)
+
+
+def test_a_backup_in_mid_epoch_is_refused_before_any_training(thirteen, tmp_path):
+    model, backup = Recorder(13), keras.callbacks.BackupAndRestore(tmp_path, save_freq=3)
+    with pytest.raises(Exception, match=r"(?s)BackupAndRestore would go back.*shardrec\.keras\.Checkpoint"):
+        model.fit(crops(thirteen), verbose=0, callbacks=[backup])
+    assert model.seen() == []
+
+
+def test_on_several_ranks_keras_may_stop_early_and_a_loop_may_not(thirteen):
+    ds, ranks = thirteen[[*range(13)] * 8], {"rank": 0, "world_size": 2}  # An epoch has 13 steps.
+    model, data = Recorder(13), crops(ds, **ranks)
+    for _ in range(2):
+        model.fit(data, steps_per_epoch=10, verbose=0)
+    expected = planned(ds, 4, 2, **ranks)
+    assert model.seen() == expected[:10] + expected[13:23]
+    list(itertools.islice(data, 10))
+    with pytest.raises(Exception, match=r"(?s)stopped in mid-epoch.*steps_per_epoch"):
+        list(data)
 
 
 def test_a_checkpoint_resumes_at_its_very_step_however_often_it_is_killed(thirteen, tmp_path):

@@ -1,4 +1,4 @@
-"""Keras and a plain JAX loop in two real processes on the loopback interface, with 13 samples in steps of 4."""
+"""Keras, a plain JAX loop and Grain in two real processes on the loopback interface, with 13 samples in steps of 4."""
 
 import functools
 import json
@@ -10,6 +10,9 @@ import pytest
 from framework_data import numbered
 from keras_models import CLASSES, LOGITS, painted_dataset, scored_dataset
 from processes import run_together
+
+import shardrec as sr
+from shardrec.transforms import RandomCrop
 
 SCRIPT = Path(__file__).parents[1] / "support/keras_rank.py"
 WITHOUT_TENSORFLOW = """
@@ -78,6 +81,15 @@ def test_a_plain_jax_loop_sees_each_sample_once_an_epoch(reports):
     first, second = (report["loop"] for report in reports("jax")["first"])
     assert first == second
     assert_two_whole_epochs(first)
+
+
+@pytest.mark.parametrize("loop", ["jax", "grain"])
+def test_a_loop_that_is_killed_in_mid_epoch_sees_the_batches_of_an_uninterrupted_one(reports, tmp_path, loop):
+    ds = numbered(tmp_path, 13)
+    for rank, (before, after) in enumerate(zip(reports("jax")["first"], reports("jax")["second"])):
+        loader = sr.Loader(ds, 2, shuffle=True, transform=RandomCrop(4, 4), rank=rank, world_size=2)
+        whole = [[batch["number"].tolist(), batch["source_mapping"].tolist()] for _ in range(3) for batch in loader]
+        assert (before[loop], after[loop]) == (whole[:6], whole[6:])
 
 
 def test_what_jax_would_get_wrong_is_refused_with_the_right_way_named(reports):

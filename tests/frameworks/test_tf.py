@@ -188,6 +188,15 @@ def test_a_rank_that_peeks_through_a_prefetch_stays_in_the_others_epoch(thirteen
         assert sorted(seen) == [-1, *range(13)]
 
 
+def test_a_rank_that_has_stopped_early_after_more_than_a_peek_is_refused(thirteen):
+    data = sr.tf.dataset(thirteen[[*range(13)] * 2], 1, shuffle=True, rank=0, world_size=2)
+    for _ in data:
+        next(iter(data))
+    numbers(data, 9)  # As far as a peek through .prefetch(8) can read.
+    with pytest.raises(tf.errors.OpError, match=r"(?s)stopped in mid-epoch.*repeat=True.*prefetch"):
+        numbers(data)
+
+
 def test_a_ranks_share_cannot_be_sharded_again(thirteen):
     data = sr.tf.dataset(thirteen, 2, rank=0, world_size=2)
     with pytest.raises(sr.UsageError, match="one rank's share already"):
@@ -240,6 +249,18 @@ def test_the_iterator_of_one_epoch_restores_and_the_next_takes_the_next_epoch(th
     expected = orders(thirteen, 4, 3)
     assert [batch["number"].numpy().tolist() for batch in restored] == expected[1][1:]
     assert numbers(after) == expected[2]
+
+
+@pytest.mark.parametrize("is_read", [True, False], ids=["exhausted", "unread"])
+def test_an_iterator_that_is_saved_between_epochs_restores_the_epoch(thirteen, tmp_path, is_read):
+    before, after = (sr.tf.dataset(thirteen, 4, shuffle=True).map(dict).prefetch(1) for _ in range(2))
+    list(before), list(exhausted := iter(before))
+    path = tf.train.Checkpoint(iterator=exhausted if is_read else iter(before)).save(tmp_path / "state")
+    for data in after, before:
+        tf.train.Checkpoint(iterator=(restored := iter(data))).restore(path).assert_consumed()
+        rest = [batch["number"].numpy().tolist() for batch in restored]
+        assert [*rest, *numbers(data)][:4] == orders(thirteen, 4, 3)[2]
+        assert len(rest) == (0 if is_read else 4)
 
 
 def test_read_ahead_is_bounded_in_bytes_by_the_largest_samples(tmp_path, monkeypatch):

@@ -5,10 +5,16 @@ import shutil
 import subprocess
 import sys
 from functools import cache
+from pathlib import Path
 
 import pytest
 from framework_data import numbered
 from processes import run_together
+
+import shardrec as sr
+from shardrec.transforms import RandomCrop
+
+SCRIPT = Path(__file__).parents[1] / "support/tf_workers.py"
 
 
 @cache
@@ -41,41 +47,21 @@ def assert_two_whole_epochs(ranks):
     assert orders[0] != orders[1]
 
 
-MULTI_WORKER = """
-import json, multiprocessing.connection, os, pathlib, signal, sys
-
-def work(index):
-    cluster = {"worker": ["127.0.0.1:20000", "127.0.0.1:20001"]}
-    os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
-    import tensorflow as tf
-    import shardrec, shardrec.tf
-
-    strategy = tf.distribute.MultiWorkerMirroredStrategy()
-    data = strategy.distribute_datasets_from_function(shardrec.tf.input_fn(shardrec.open(sys.argv[1]), 4, shuffle=True))
-
-    @tf.function
-    def step(batch):
-        numbers = strategy.run(lambda batch: batch["number"][batch["valid"]], [batch])
-        return numbers, strategy.reduce("SUM", strategy.run(tf.reduce_sum, [numbers]), axis=None)
-
-    epochs = [[[value.numpy().tolist() for value in step(batch)] for batch in data] for epoch in range(2)]
-    pathlib.Path(sys.argv[2], f"{index}.json").write_text(json.dumps(epochs))
-    finished.wait()
-
-context = multiprocessing.get_context("fork")
-finished = context.Barrier(2)
-workers = [context.Process(target=work, args=[index]) for index in range(2)]
-for worker in workers:
-    worker.start()
-signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-try:
-    multiprocessing.connection.wait([worker.sentinel for worker in workers])
-finally:
-    for worker in workers:
-        worker.kill()
-"""
+@pytest.fixture(scope="module")
+def reports(thirteen, tmp_path_factory):
+    """Each worker's report of the run that was killed, and of the one that resumed it."""
+    folder = tmp_path_factory.mktemp("workers")
+    run_in_private(sys.executable, SCRIPT, thirteen.path, folder)
+    return [[json.loads((folder / f"{run}-{index}.json").read_text()) for run in ("first", "second")] for index in "01"]
 
 
-def test_tensorflow_workers_finish_an_uneven_dataset_with_each_sample_once(thirteen, tmp_path):
-    run_in_private(sys.executable, "-c", MULTI_WORKER, thirteen.path, tmp_path)
-    assert_two_whole_epochs([json.loads((tmp_path / f"{index}.json").read_text()) for index in range(2)])
+def test_tensorflow_workers_finish_an_uneven_dataset_with_each_sample_once(reports):
+    assert_two_whole_epochs([first["epochs"] for first, _ in reports])
+
+
+@pytest.mark.parametrize("way", ["checkpoint", "start_step"])
+def test_workers_that_are_killed_in_mid_epoch_see_the_batches_of_an_uninterrupted_run(reports, thirteen, way):
+    for rank, (before, after) in enumerate(reports):
+        loader = sr.Loader(thirteen, 2, shuffle=True, transform=RandomCrop(4, 4), rank=rank, world_size=2)
+        whole = [[batch["number"].tolist(), batch["source_mapping"].tolist()] for _ in range(3) for batch in loader]
+        assert (before[way], after[way]) == (whole[:6], whole[6:])

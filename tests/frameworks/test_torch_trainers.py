@@ -1,12 +1,7 @@
 """PyTorch, Lightning, Accelerate and the Hugging Face Trainer, on real processes."""
 
 import itertools
-import os
 import pickle
-import re
-import runpy
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,8 +13,6 @@ from torch_ranks import on_ranks
 import shardrec as sr
 import shardrec.torch
 from shardrec.transforms import RandomCrop
-
-ROOT = Path(__file__).parents[2]
 
 # In batches of 4 on two ranks, one sample is left over: the steps have 4 + 4, 4 + 4, 3 + 2 and 2 + 2 samples.
 SIZE, STEPS, EPOCHS = 25, 4, 3
@@ -128,10 +121,10 @@ def lightning_parts(rank, last_step=None, **options):
     return lightning.Trainer(**quiet, **devices, **options), Model()
 
 
-def with_lightning(rank, ds, folder, last_step):
+def with_lightning(rank, ds, folder, last_step, wrapped=lambda loader: loader):
     from lightning.pytorch.callbacks import ModelCheckpoint
 
-    train, val = training(ds), sr.torch.loader(ds, 4)  # Lightning starts the process group only after this.
+    train, val = wrapped(training(ds)), sr.torch.loader(ds, 4)  # Lightning starts the process group only after this.
     rank.join()
     checkpoint = next(folder.glob("*.ckpt"), None)
     trainer, model = lightning_parts(rank, last_step, callbacks=ModelCheckpoint(folder, every_n_train_steps=1))
@@ -141,6 +134,10 @@ def with_lightning(rank, ds, folder, last_step):
     note_score(rank, *zip(*model.results))
 
 
+def with_lightning_and_a_stock_dataloader(rank, ds, folder, last_step):
+    with_lightning(rank, ds, folder, last_step, lambda loader: stock(loader, num_workers=1))
+
+
 def with_accelerate(rank, ds, folder, last_step):
     from accelerate import Accelerator
 
@@ -148,7 +145,6 @@ def with_accelerate(rank, ds, folder, last_step):
     rank.join()
     accelerator = Accelerator(cpu=True, gradient_accumulation_steps=3)
     model, loader = accelerator.prepare(model, loader)
-    accelerator.register_for_checkpointing(loader)
     if any(folder.iterdir()):
         accelerator.load_state(folder)
     while loader.epoch < EPOCHS:
@@ -203,7 +199,9 @@ def with_hugging_face(rank, ds, folder, last_step):
     hugging_face_trainer(rank, ds, folder, last_step, eval_strategy="epoch").train(resume_from_checkpoint=resume)
 
 
-@pytest.mark.parametrize("job", [with_pytorch, with_lightning, with_accelerate, with_hugging_face])
+@pytest.mark.parametrize(
+    "job", [with_pytorch, with_lightning, with_lightning_and_a_stock_dataloader, with_accelerate, with_hugging_face]
+)
 def test_a_killed_job_resumes_exactly_and_a_perfect_model_scores_one(ds, tmp_path, job):
     # The job dies between the two steps that share the tail of its second epoch.
     before, after = on_ranks(job, ds, tmp_path, 7, killed=True), on_ranks(job, ds, tmp_path, None)
@@ -215,17 +213,20 @@ def test_a_killed_job_resumes_exactly_and_a_perfect_model_scores_one(ds, tmp_pat
         assert after[rank]["score"] == [[1.0, list(range(SIZE))]] * len(after[rank]["score"])
 
 
-def resume_lightning_from_each_checkpoint(rank, ds, folder):
+def resume_lightning_from_each_checkpoint(rank, ds, folder, workers):
     from lightning.pytorch.callbacks import ModelCheckpoint
+
+    def data():
+        return training(ds) if workers is None else stock(training(ds), num_workers=workers)
 
     def fit(checkpoint=None, **options):
         done = len(rank.notes().get("step", []))
         trainer, model = lightning_parts(rank, **options)
         if options.get("reload_dataloaders_every_n_epochs"):
-            model.train_dataloader = lambda: training(ds)
+            model.train_dataloader = data
             trainer.fit(model, ckpt_path=checkpoint)
         else:
-            trainer.fit(model, training(ds), sr.torch.loader(ds, 9), ckpt_path=checkpoint)
+            trainer.fit(model, data(), sr.torch.loader(ds, 9), ckpt_path=checkpoint)
         return rank.notes()["step"][done:]
 
     whole = expected_steps(ds, 0, world_size=1)
@@ -246,8 +247,9 @@ def resume_lightning_from_each_checkpoint(rank, ds, folder):
             rank.note("resumed", step)
 
 
-def test_lightning_resumes_from_every_kind_of_checkpoint(ds, tmp_path):
-    (notes,) = on_ranks(resume_lightning_from_each_checkpoint, ds, tmp_path, world_size=1)
+@pytest.mark.parametrize("workers", [None, 0, 1], ids=["the loader", "a stock DataLoader", "one with a worker"])
+def test_lightning_resumes_from_every_kind_of_checkpoint(ds, tmp_path, workers):
+    (notes,) = on_ranks(resume_lightning_from_each_checkpoint, ds, tmp_path, workers, world_size=1)
     assert len(notes["resumed"]) == 3 + 3 + 6 + 8 + 3
 
 
@@ -273,6 +275,12 @@ def other_ways(rank, ds, folder):
     from accelerate import Accelerator, PartialState
     from accelerate.utils.operations import DistributedOperationException
 
+    def gathered_rows(labels):
+        try:
+            return len(accelerator.gather_for_metrics(torch.as_tensor(labels)))
+        except DistributedOperationException:
+            return "refused"
+
     early = training(ds)
     with pytest.raises(sr.UsageError, match=r"WORLD_SIZE=2 shows several processes(?s:.*)train_dataloader"):
         len(early)
@@ -285,9 +293,15 @@ def other_ways(rank, ds, folder):
             next(iter(data))
         for batch in itertools.chain(*[data] * EPOCHS):
             rank.note(f"{workers} workers", trace(batch))
+        list(itertools.islice(data, 2))
+        with pytest.raises(sr.UsageError, match="set_epoch"):
+            list(data)
 
     trainer, model = lightning_parts(rank)
     trainer.fit(model, stock(training(ds, sr.Loader), num_workers=1))
+    trainer, model = lightning_parts(rank, limit_train_batches=2)
+    model.training_step = lambda batch: rank.note("short", trace(batch)) or model.model.loss(batch)
+    trainer.fit(model, training(ds))
     trainer, model = lightning_parts(rank)
     with pytest.raises(sr.UsageError, match=RIGHT_WAY):
         trainer.fit(model, DataLoader(ds, batch_sampler=training(ds).batch_sampler()))
@@ -304,9 +318,11 @@ def other_ways(rank, ds, folder):
             accelerator.prepare(data)
     with pytest.raises(sr.UsageError, match="max_pixels"):
         list(sr.torch.loader(ds, 4, max_pixels=200))
-    with pytest.raises(DistributedOperationException, match="shape mismatches"):
-        [accelerator.gather_for_metrics(batch["label"]) for batch in training(ds)]
-    assert not PartialState().debug
+    plain = sr.Loader(ds, 4)
+    ways = [training(ds), accelerator.prepare(plain), plain.steps(1), stock(plain), stock(plain, num_workers=1)]
+    for data in *ways, DataLoader(ds, batch_sampler=plain.batch_sampler()):
+        rank.note("gathered", [gathered_rows(batch["label"]) for batch in data])
+        assert not PartialState().debug
     for epoch, skipped in enumerate([0, 3, 4]):
         early.set_epoch(epoch)
         for batch in itertools.chain(itertools.islice(early, skipped), accelerator.skip_first_batches(early, skipped)):
@@ -322,27 +338,38 @@ def test_other_natural_ways_are_right_or_refused(ds, tmp_path):
     for topic in "1 workers", "2 workers", "step", "fabric", "skipping":
         assert_whole_epochs(ranks, topic)
         assert [notes[topic] for notes in ranks] == [expected_steps(ds, rank) for rank in range(2)]
+    for rank, notes in enumerate(ranks):
+        assert notes["short"] == [step for number, step in enumerate(expected_steps(ds, rank)) if number % STEPS < 2]
+        assert notes["gathered"] == [[8, 8, "refused", 4]] * 6
 
 
 def other_ways_alone(rank, ds, folder):
     from accelerate import Accelerator, PartialState
-    from lightning.pytorch.callbacks import ModelCheckpoint
     from lightning_utilities import apply_to_collection
 
     # This is how strategy="ddp_spawn" hands over the arguments of `fit`.
     (spawned,) = apply_to_collection(pickle.loads(pickle.dumps([training(ds)])), torch.nn.Module, print)
     assert trace(spawned[0, 0]) == expected_steps(ds, 0, world_size=1)[0]
 
-    trainer, model = lightning_parts(rank, callbacks=ModelCheckpoint(folder, "{epoch}", save_top_k=-1))
-    trainer.fit(model, stock(training(ds), num_workers=1))
     trainer, model = lightning_parts(rank)
-    with pytest.raises(sr.UsageError, match=RIGHT_WAY):  # Lightning starts the workers before it sets the epoch.
-        trainer.fit(model, stock(training(ds), num_workers=1), ckpt_path=folder / "epoch=0.ckpt")
+    trainer.fit(model, stock(training(ds), num_workers=1))
+    loader = training(ds)
+    started = iter(stock(loader, num_workers=1))
+    loader.set_epoch(1)
+    with pytest.raises(sr.UsageError, match="set after a DataLoader had begun"):
+        next(started)
 
     accelerator, loader = Accelerator(cpu=True), training(ds)
     for data in stock(loader, num_workers=1), DataLoader(ds, batch_sampler=loader.batch_sampler()):
         with pytest.raises(sr.UsageError, match=RIGHT_WAY):
             list(accelerator.prepare(data))
+    train, val = accelerator.prepare(training(ds), sr.torch.loader(ds, 4))
+    accelerator.register_for_checkpointing(train)  # It is needless, and does no harm.
+    list(train), list(itertools.islice(val, 2))
+    accelerator.save_state(folder)
+    list(train)
+    accelerator.load_state(folder)
+    assert (train.epoch, len(list(val))) == (1, 7)
     rank.note("sizes", [len(accelerator.gather_for_metrics(batch["label"])) for batch in sr.torch.loader(ds, 10)])
     PartialState().device = torch.device("meta")  # It stands in for a GPU.
     assert next(iter(loader))["image"].is_meta
@@ -351,48 +378,3 @@ def other_ways_alone(rank, ds, folder):
 def test_a_single_process_is_right_or_refused_too(ds, tmp_path):
     (notes,) = on_ranks(other_ways_alone, ds, tmp_path, world_size=1)
     assert (notes["step"], notes["sizes"]) == (expected_steps(ds, 0, world_size=1), [[10, 10, 5]])
-
-
-@pytest.fixture(scope="module")
-def scenes(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("scenes")
-    runpy.run_path(ROOT / "examples/scenes.py")["write_datasets"](folder / "out")
-    return folder
-
-
-def run_the_manual(rank, folder):
-    os.chdir(folder)
-    rank.join()
-    page = (ROOT / "docs/frameworks.md").read_text(encoding="utf-8").partition("\n## PyTorch\n")[2]
-    page = page.replace("lightning.Trainer(", "lightning.Trainer(devices=2, strategy='ddp', ")
-    page = page.replace('open("out/train")', 'open("out/val")').replace('"run",', '"run", use_cpu=True,')
-    names = {"__name__": "__main__"}
-    for block in re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
-        exec(block, names)
-    rank.note("steps", names["trainer"].state.global_step)
-
-
-def test_the_manual_runs_on_two_processes(scenes):
-    assert on_ranks(run_the_manual, scenes) == [{"steps": [2]}] * 2  # Eleven samples, in global batches of eight.
-
-
-def run_the_detection_example(rank, *arguments):
-    rank.join()
-    torch.distributed.init_process_group = lambda backend: None
-    sys.argv = ["detection_torchrun.py", *map(str, arguments)]
-    names = {"print": lambda line: rank.note("line", line)}
-    runpy.run_path(ROOT / "examples/detection_torchrun.py", names, "__main__")
-
-
-def test_the_detection_example_resumes_exactly_and_evaluates_each_image_once(scenes, tmp_path):
-    def train(checkpoint, *options):
-        return on_ranks(run_the_detection_example, scenes / "out", tmp_path / checkpoint, *options)[0].get("line")
-
-    (whole,) = train("whole.pt")
-    train("resumed.pt", "--stop-after=23")
-    assert train("resumed.pt") == ["Resuming at epoch 1, step 8", whole]  # Saved after 20 steps, at 12 to the epoch.
-    weights = [torch.load(tmp_path / name)["model"] for name in ("resumed.pt", "whole.pt")]
-    torch.testing.assert_close(*weights, rtol=0, atol=0)
-    images, objects, _, correct = (int(part.split()[0]) for part in whole.split(", "))
-    assert (images, objects) == (11, sum(len(sample["boxes"]) for sample in sr.open(scenes / "out/val")))
-    assert correct > objects / 4

@@ -46,6 +46,36 @@ def test_a_pass_advances_the_epoch_and_a_peek_does_not(ds):
     assert order(loader) == order(loader) == epochs[1]
 
 
+def test_on_several_ranks_a_pass_after_an_unfinished_one_is_refused_unless_the_epoch_is_set(ds):
+    loader = Loader(ds, 2, shuffle=True, rank=0, world_size=2)
+    epochs = [order(loader.steps(3)[first : first + 6]) for first in (0, 6, 12)]
+    for step, _ in enumerate(islice(loader, 6)):  # It never asks for a seventh.
+        next(iter(loader))
+        assert loader.epoch == (step == 5)
+    assert order(islice(loader, 2)) == epochs[1][:4]
+    assert loader.epoch == 1
+    with pytest.raises(UsageError, match=r"(?s)stopped in mid-epoch.*set_epoch.*loader\.steps\(\)"):
+        order(loader)
+    loader.load_state_dict(loader.state_dict() | {"step": 2})
+    assert order(loader) == epochs[1][4:]
+    for epoch in range(3):
+        loader.set_epoch(epoch)
+        assert order(islice(loader, 2)) == epochs[epoch][:4]
+
+
+def test_a_long_peek_on_one_of_several_ranks_keeps_a_loaded_state_of_the_set_epoch(ds):
+    loader = Loader(ds, 2, shuffle=True, rank=0, world_size=2)
+    loader.load_state_dict(loader.state_dict() | {"step": 2})
+    loader.set_epoch(0)
+    list(islice(loader, 2))
+    assert order(loader) == order(loader.steps(1)[2:])
+
+
+def test_ranks_in_the_stored_order_may_stop_early(ds):
+    loader = Loader(ds, 2, rank=1, world_size=2)
+    assert [order(islice(loader, 2)) for _ in range(2)] == [[2, 3, 6, 7]] * 2
+
+
 def test_a_pixel_budget_bounds_every_padded_batch(ds):
     batches = list(Loader(ds, 16, max_pixels=12_000, pad_multiple=8, shuffle=True, transform=RandomScale(0.5, 1.2)))
     assert max(batch["image"][..., 0].size for batch in batches) <= 12_000

@@ -3,6 +3,7 @@
 The run "first" checks many things and is then killed in mid-epoch. The run "second" resumes it.
 """
 
+import itertools
 import json
 import os
 import sys
@@ -21,6 +22,7 @@ thirteen, scored, painted = (sr.open(folder / name) for name in ("thirteen", "sc
 on_jax, report = keras.config.backend() == "jax", {}
 
 if on_jax:
+    import grain
     import jax
 
     address = f"127.0.0.1:{port}"
@@ -61,6 +63,20 @@ def plain_jax_loop():
     return [gathered(jax.make_array_from_process_local_data(sharding, batch)).tolist() for batch in steps]
 
 
+def resumable_loops():
+    """The crops that a JAX loop and Grain give this process. In the first run both are left in mid-epoch."""
+    steps, file = sr.Loader(thirteen, 2, shuffle=True, transform=RandomCrop(4, 4)).steps(3), folder / f"loops-{rank}"
+    saved = json.loads(file.read_text()) if run == "second" else {"done": 0}
+    loops = {"jax": map(jax.device_put, steps[saved["done"] :]), "grain": iter(grain.MapDataset.source(steps))}
+    if run == "second":
+        loops["grain"].set_state(saved["grain"])
+    for name, batches in loops.items():
+        taken = batches if run == "second" else itertools.islice(batches, 6)
+        report[name] = [[batch["number"].tolist(), batch["source_mapping"].tolist()] for batch in taken]
+    file.write_text(json.dumps({"done": len(report["jax"]), "grain": loops["grain"].get_state()}))
+    return loops
+
+
 def finish():
     (folder / f"{run}-{rank}.json").write_text(json.dumps(report))
     if on_jax:
@@ -70,6 +86,8 @@ def finish():
     os._exit(0)
 
 
+if on_jax:
+    open_loops = resumable_loops()  # They are still reading ahead when the process is killed.
 if run == "second":
     report["weights"] = train("killed")
     finish()
