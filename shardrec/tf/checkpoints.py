@@ -4,6 +4,7 @@ TensorFlow saves only what an iterator has open, which is nothing before its fir
 `.map` or `.prefetch` hides the iterator from us, so this is done on TensorFlow's iterator class.
 """
 
+import copy
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -21,7 +22,7 @@ def save_epoch_with_iterators(data: Any, passes: Passes) -> None:
     tf.data.Iterator._trackable_children = _saved_with
 
 
-class _NextEpoch(tf.train.experimental.PythonState):
+class _NextEpoch(tf.train.experimental.PythonState):  # type: ignore[name-defined]
     """TensorFlow restores this before the iterator, so one in mid-epoch has the last word."""
 
     def __init__(self, passes: Passes) -> None:
@@ -32,6 +33,12 @@ class _NextEpoch(tf.train.experimental.PythonState):
 
     def deserialize(self, text: str) -> None:
         self._passes.restore(int(text))
+
+    @tf.autograph.experimental.do_not_convert
+    def _copy_trackable_to_cpu(self, object_map: Any) -> None:
+        """An asynchronous checkpoint writes a copy while the program goes on. It traces this, so copying is an op."""
+        snapshot = object_map.setdefault(self, _NextEpoch(copy.copy(self._passes)))
+        tf.numpy_function(lambda: snapshot.deserialize(self.serialize()), [], [])
 
 
 def _saved_with(iterator: Any, *arguments: Any, **options: Any) -> dict[str, Any]:

@@ -254,8 +254,11 @@ def test_the_iterator_of_one_epoch_restores_and_the_next_takes_the_next_epoch(th
 @pytest.mark.parametrize("is_read", [True, False], ids=["exhausted", "unread"])
 def test_an_iterator_that_is_saved_between_epochs_restores_the_epoch(thirteen, tmp_path, is_read):
     before, after = (sr.tf.dataset(thirteen, 4, shuffle=True).map(dict).prefetch(1) for _ in range(2))
-    list(before), list(exhausted := iter(before))
-    path = tf.train.Checkpoint(iterator=exhausted if is_read else iter(before)).save(tmp_path / "state")
+    checkpoint = tf.train.Checkpoint(iterator=(saved := iter(before)))
+    for data in (), before, saved if is_read else before:  # An asynchronous save is traced the second time.
+        list(data)
+        path = checkpoint.save(str(tmp_path / "state"), tf.train.CheckpointOptions(enable_async=not is_read))
+    checkpoint.sync()
     for data in after, before:
         tf.train.Checkpoint(iterator=(restored := iter(data))).restore(path).assert_consumed()
         rest = [batch["number"].numpy().tolist() for batch in restored]

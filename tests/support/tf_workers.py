@@ -53,7 +53,8 @@ def work(run, index, ports, finished):
     if run == "second":
         checkpoint.read(path).assert_consumed()
     input_fn = sr.tf.input_fn(ds, 4, repeat=True, start_step=int(done), **CROPS)
-    distributed = iter(strategy.distribute_datasets_from_function(input_fn))
+    steps = strategy.distribute_datasets_from_function(input_fn)
+    distributed = (strategy.experimental_local_results(step)[0] for step in steps)
     report |= {"checkpoint": six_steps(own), "start_step": six_steps(distributed)}
     done.assign_add(6)
     checkpoint.write(path)
