@@ -21,7 +21,6 @@ from ..common.text import head, number
 Id = int | str
 
 _COCO_LIST = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
-_LABELME_KEY = re.compile(rb'"shapes"\s*:\s*\[|"imageData"\s*:')
 _HEAD_BYTES = 1 << 16
 
 
@@ -49,12 +48,6 @@ class Document:
 def is_coco(file: File) -> bool:
     start = head(file, _HEAD_BYTES) if file.suffix == ".json" else b""
     return not start.lstrip().startswith(b"[") and _COCO_LIST.search(start) is not None
-
-
-def refuse_labelme(file: File) -> None:
-    if _LABELME_KEY.search(head(file, _HEAD_BYTES)):
-        hint = "Make one COCO file of them first, for example with labelme2coco."
-        raise InputError("this is a labelme file, and labelme's annotations are not read.", file=file, hint=hint)
 
 
 def identifier(value: Any) -> Id:
@@ -86,7 +79,6 @@ def read_document(file: File) -> Document:
     with located(file=file):
         top = _parse(document)
         if not isinstance(top, dict) or "images" not in top:
-            refuse_labelme(file)
             raise InputError("this is not a COCO annotation file: it has no `images`.")
         for image in _list(top, "images"):
             # LVIS gives a URL in place of a file's name.

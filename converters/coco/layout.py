@@ -14,7 +14,7 @@ from ..common.images import is_image
 from ..common.naming import keys_of_paths, path_parts
 from ..common.reporting import blaming
 from ..common.splits import split_folder, split_in
-from .document import Document, Id, is_coco, read_document, refuse_labelme
+from .document import Document, Id, is_coco, read_document
 from .panoptic import panoptic_pngs
 
 _OFFICIAL_NAME = re.compile(
@@ -75,8 +75,6 @@ def _files_by_split(source: Source) -> dict[str, list[File]]:
     jsons = [file for file in source.files if file.suffix == ".json"]
     files = source.given(".json") or [file for file in jsons if _promises_coco(file) or is_coco(file)]
     if not files:
-        for file in jsons[:16]:
-            refuse_labelme(file)
         hint = "Give the annotations, as a JSON file, a folder or a zip, as another SOURCE."
         raise InputError("there is no COCO annotation file here.", file=source.label, hint=hint)
     matches = {file: _OFFICIAL_NAME.fullmatch(file.stem) for file in sorted(files, key=lambda file: file.name)}

@@ -3,9 +3,13 @@
 import math
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from shardrec import InputError
+from shardrec.conversion import Sizes
 
 _LARGEST_FRACTION = 2  # An object may reach past its image's edge, but a coordinate beyond this is taken for pixels.
+_OVERSHOOT = 1.01  # Labelling tools overshoot the edge a little.
 FORMATS = {"xyxy": "two corners", "xywh": "the corner and the size", "cxcywh": "the centre and the size"}
 ROTATED = "rotated boxes, stored as their upright bounds"  # The report counts them under this name.
 
@@ -22,6 +26,22 @@ def corners_of(box: Sequence[float], format: str) -> tuple[float, ...]:
     if format == "xywh":
         return x, y, x + width, y + height
     return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+
+
+def are_fractions(largest: float, all_whole: bool) -> bool:
+    """Whether a set of boxes whose unit nothing states is in fractions of the image, and not in pixels."""
+    return largest <= _OVERSHOOT and not all_whole
+
+
+def format_message(columns: Iterable[str], format: str, fractions: bool) -> str:
+    unit = "fractions of the image" if fractions else "pixels"
+    return f"Boxes are {', '.join(columns)}, as {FORMATS[format]}, in {unit}."
+
+
+def in_pixels(boxes: Sequence[Sequence[float]], sizes: Sizes) -> dict[str, np.ndarray]:
+    """An item's `annotate` for corners that are fractions of the image."""
+    height, width = sizes.source
+    return {"boxes": np.reshape(boxes, (-1, 4)) * (width, height, width, height)}
 
 
 def check_fractions(coordinates: Iterable[float], hint: str | None = None) -> None:

@@ -4,7 +4,6 @@ A converter that offers the user's options calls `MaskRules.given(options).fitte
 rules builds `MaskRules` itself. Either then declares `rules.field()` and stores `rules.read(file)`.
 """
 
-import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from shardrec import InputError, Mask, UsageError
-from shardrec.conversion import File, Picture, Source, located, option
+from shardrec.conversion import File, Picture, located, option
 
 from .images import sampled
 from .lists import is_comment, list_lines
-from .names import read_names
+from .names import file_at, given_names
 from .reporting import some
 
 Colour = tuple[int, ...]
@@ -89,7 +88,7 @@ class MaskRules:
             raise UsageError(f"{other} and --colors cannot be combined: a colour's id is its place in --colors.")
         if options.threshold is not None and options.threshold < 1:
             raise UsageError("--threshold must be at least 1.")
-        names = _parse_names(options.names) or colour_names
+        names = given_names(options.names) or colour_names
         return cls(names, colours or None, options.ignore, remap, options.threshold, options.mask_dtype)
 
     def fitted(self, masks: Sequence[Any], more_values: Collection[int] = ()) -> tuple["MaskRules", MaskContents]:
@@ -267,21 +266,8 @@ def _parse_remap(given: Iterable[str] | Mapping[int, int]) -> dict[int, int]:
     return remap
 
 
-def _file_at(path: str) -> File | None:
-    """The file, if an option's value is the path of one."""
-    if os.path.isfile(path) or path.lower().endswith((".txt", ".csv", ".names")):
-        return next(iter(Source([path]).given()), None)
-    return None
-
-
-def _parse_names(given: str | Iterable[str] | None) -> list[str]:
-    if not isinstance(given, str):
-        return list(given or ())
-    return read_names(file) if (file := _file_at(given)) else [name.strip() for name in given.split(",")]
-
-
 def _parse_colours(entries: Collection[str | Colour]) -> tuple[list[Colour], list[str] | None]:
-    if len(entries) == 1 and (file := _file_at(str(*entries))):
+    if len(entries) == 1 and (file := file_at(str(*entries))):
         colours, names = _read_colours(file)
     else:
         text = " ".join(entry if isinstance(entry, str) else ",".join(map(str, entry)) for entry in entries)

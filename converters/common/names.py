@@ -1,11 +1,12 @@
 """Class names: their spelling, their order, and the files that hold one on each line, such as obj.names."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
 
 from shardrec import InputError
-from shardrec.conversion import File
+from shardrec.conversion import File, Source
 
 from .text import filled_lines
 
@@ -30,6 +31,20 @@ def read_names(file: File, *, skip_blank: bool = False) -> list[str]:
             hint = "Delete the line, or write a name such as 'unused' on it if it holds an id."
             raise InputError(cause, file=file, line=expected, hint=hint)
     return [class_name(name) for _, name in lines]
+
+
+def file_at(path: str) -> File | None:
+    """The file, if an option's value is the path of one."""
+    if os.path.isfile(path) or path.lower().endswith((".txt", ".csv", ".names")):
+        return next(iter(Source([path]).given()), None)
+    return None
+
+
+def given_names(given: str | Iterable[str] | None) -> list[str]:
+    """The names in the value of `--names`: a file's path, text with commas between, or a list."""
+    if not isinstance(given, str):
+        return list(given or ())
+    return read_names(file) if (file := file_at(given)) else [name.strip() for name in given.split(",")]
 
 
 def class_ids(names: Collection[str]) -> list[int] | None:

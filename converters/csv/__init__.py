@@ -13,12 +13,12 @@ from itertools import chain, islice
 from shardrec import InputError
 from shardrec.conversion import File, Item, LayoutError, Listing, Source, Split, option
 
-from ..common.boxes import FORMATS
+from ..common.boxes import FORMATS, in_pixels
 from ..common.images import ImageIndex, image_field, images_of
 from ..common.naming import fields_in_use, name_items
 from ..common.reporting import some
 from ..common.splits import joined_train, overlap, split_in, split_of_list
-from .boxes import BoxColumn, in_pixels, take_boxes
+from .boxes import BoxColumn, take_boxes
 from .fields import Column, Group, columns_of_images, columns_with_boxes
 from .header import Header, find_header, plain
 from .labels import take_labels

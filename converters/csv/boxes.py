@@ -5,12 +5,9 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-import numpy as np
-
 from shardrec import InputError, UsageError
-from shardrec.conversion import Sizes
 
-from ..common.boxes import FORMATS, corners_of
+from ..common.boxes import are_fractions, corners_of, format_message
 from .table import Table
 from .values import MISSING, numbers
 
@@ -29,7 +26,6 @@ _HEADINGS = [
     ("xywh", (*_STARTS, "width", "height")),
 ]
 _COORDINATE = re.compile(r"[^\s,;\[\]()]+")
-_LARGEST_FRACTION = 1.01  # Labelling tools overshoot the edge a little.
 
 Box = tuple[float, ...]  # Two corners, or () in a row that says that its image has no objects.
 
@@ -60,10 +56,9 @@ def take_boxes(table: Table, given_format: str | None) -> BoxColumn | None:
     format = given_format or format
     boxes = [_box(table, row, cells, values, format) for row, cells in enumerate(texts)]
     whole = [box for box in boxes if box]
-    are_fractions = all(max(box) <= _LARGEST_FRACTION for box in whole) and any(n % 1 for box in whole for n in box)
-    unit = "fractions of the image" if are_fractions else "pixels"
-    table.messages.append(f"Boxes are {', '.join(names)}, as {FORMATS[format]}, in {unit}.")
-    return BoxColumn(boxes, _take_sizes(table), are_fractions)
+    fractions = are_fractions(max(chain(*whole), default=0), not any(n % 1 for box in whole for n in box))
+    table.messages.append(format_message(names, format, fractions))
+    return BoxColumn(boxes, _take_sizes(table), fractions)
 
 
 def _four_columns(table: Table) -> tuple[list[str], str]:
@@ -107,8 +102,3 @@ def _take_sizes(table: Table) -> list[tuple[int, int] | None]:
     sides: dict[str | None, int] = {cell: int(value) for cell, value in values.items() if abs(value) < 2**31}
     pairs = zip(table.columns.pop(height), table.columns.pop(width))
     return [(sides[h], sides[w]) if h in sides and w in sides else None for h, w in pairs]
-
-
-def in_pixels(boxes: list[Box], sizes: Sizes) -> dict[str, np.ndarray]:
-    height, width = sizes.source
-    return {"boxes": np.reshape(boxes, (-1, 4)) * (width, height, width, height)}

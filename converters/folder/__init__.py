@@ -62,7 +62,7 @@ def describe(source: Source, options: Options) -> Listing:
     if not options.layout:
         listing.doubt = f"these images have annotations, which `folder` would leave behind.\n{_IMAGES_ALONE}"
         # Class folders label the images already, so a table or tars beside them may be mere extras.
-        listing.tolerated = ("csv", "tfrecord", "webdataset") if names else ("tfrecord",)
+        listing.tolerated = ("csv", "parquet", "tfrecord", "webdataset") if names else ("tfrecord",)
     return listing
 
 

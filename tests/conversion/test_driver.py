@@ -116,8 +116,8 @@ def test_a_lack_of_memory_names_the_sample_and_is_not_skipped(listed):
 
 
 def test_a_converter_that_would_drop_annotations_is_not_suggested(tmp_path):
-    labelme = json.dumps({"version": "5.2.1", "shapes": [], "imagePath": "a.jpg"})
-    annotated = run("coco", tree(tmp_path / "one", {"a.jpg": jpeg(), "a.json": labelme}), tmp_path / "out")
+    regions = json.dumps({"regions": [], "filename": "a.jpg"})
+    annotated = run("coco", tree(tmp_path / "one", {"a.jpg": jpeg(), "a.json": regions}), tmp_path / "out")
     assert "a.json" in annotated.stderr and "convert folder" not in annotated.stderr
     plain = run("coco", tree(tmp_path / "two", {"a.jpg": jpeg(), "README.txt": "Hello"}), tmp_path / "out")
     assert "shardrec convert folder" in plain.stderr

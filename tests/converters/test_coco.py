@@ -414,7 +414,7 @@ def test_two_entries_for_one_file_are_two_samples(convert):
 def test_labelme_is_named_and_no_converter_that_drops_it_is_suggested(tmp_path, given):
     labelme = {"version": "5.4.1", "flags": {}, "shapes": [{"label": "cat", "points": []}], "imagePath": "a.jpg"}
     folder = tree(tmp_path / "source", {"a.json": json.dumps(labelme), "a.jpg": picture()})
-    with pytest.raises(InputError, match="labelme's annotations are not read") as caught:
+    with pytest.raises(InputError, match="shardrec convert labelme") as caught:
         converted("coco", folder / given, tmp_path / "out")
     assert "convert folder" not in str(caught.value)
 

@@ -234,6 +234,11 @@ def test_annotations_that_no_converter_reads_are_not_dropped_unasked(convert, im
     assert len(convert(files, layout="flat")["train"]) == 2
 
 
+def test_labelme_files_are_pointed_at_their_converter(convert):
+    with pytest.raises(LayoutError, match="shardrec convert labelme"):
+        convert({"a.jpg": jpeg(), "a.json": LABELME})
+
+
 def test_files_that_add_nothing_to_the_class_folders_do_not_stop_them(convert):
     files = {
         "README.txt": "See a.jpg.",

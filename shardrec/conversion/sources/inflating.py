@@ -81,7 +81,7 @@ class Inflated(KeptHolder):
                 except zlib.error as error:
                     raise damaged(self._packed, error) from None
                 except OSError as error:
-                    cause = f"cannot inflate it in {_temporary_folder()}: {error.strerror or error}."
+                    cause = f"cannot inflate it in {temporary_folder()}: {error.strerror or error}."
                     hint = "Set TMPDIR to a folder with room for its unpacked size, or unpack it first."
                     raise StorageError(cause, file=self._packed, hint=hint) from None
             return self._extent
@@ -115,7 +115,7 @@ class Inflated(KeptHolder):
             raise damaged(self._packed, "checksum mismatch")
 
 
-def _temporary_folder() -> str:
+def temporary_folder() -> str:
     # On Linux /tmp is often held in memory, and /var/tmp is the place for large files.
     if sys.platform == "linux" and "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK):
         return "/var/tmp"
@@ -126,7 +126,7 @@ class _Spool:
     """An anonymous temporary file, gone with its last user. Many files share one, to spare descriptors."""
 
     def __init__(self) -> None:
-        self._folder, self._seeking = _temporary_folder(), threading.Lock()
+        self._folder, self._seeking = temporary_folder(), threading.Lock()
         self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
         weakref.finalize(self, self._file.raw.close)
 
