@@ -30,7 +30,7 @@ class Options:
         None, "The classes in order, with commas between, or a file such as labels.txt. By default, sorted."
     )
     unannotated: str = option(
-        "keep", "Images without JSON are kept unannotated, are background, or go.", ("keep", "background", "skip")
+        "keep", "What becomes of an image without JSON. keep gives it no annotations.", ("keep", "background", "skip")
     )
     image_files: bool = option(False, "Take the image files, and not the copies that the JSON embeds.")
     boxes_only: bool = option(False, "Store no masks.")

@@ -92,7 +92,7 @@ def unannotated_samples(source: Source, samples: list[LabelmeSample], messages: 
     annotated_splits = {None, *(splits[folder] for folder in folders)}
     folders |= {folder for folder, split in splits.items() if split not in annotated_splits}
     if apart := [file for file in others if file.folder not in folders]:
-        messages.append(f"{len(apart):,} images, such as {apart[0].inner}, are far from any JSON: not converted.")
+        messages.append(f"{len(apart):,} images, such as {apart[0].inner}, are in folders without JSON: not converted.")
     return [LabelmeSample(file, image=file) for file in others if file.folder in folders]
 
 

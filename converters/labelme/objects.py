@@ -53,24 +53,28 @@ class Objects:
         values: dict[str, Any] = {name: [] for name in self.fields}
         if self.with_masks:
             values["mask"] = np.zeros(size, self.fields["mask"].dtype)
-            for shape in shapes:
-                canvas.region([shape]).paint(values["mask"], self._mask_ids[shape["label"]])
-        for parts in _grouped(shapes):
-            region = canvas.region(parts)
-            is_rectangle = [part["shape_type"] for part in parts] == ["rectangle"]
-            values["boxes"].append(bounds(parts[0]) if is_rectangle else region.box() or bounds(parts[0]))
-            values["labels"].append(parts[0]["label"])
-            values["shapes"].append([{key: part[key] for key in part if key != "mask"} for part in parts])
+        objects = _grouped(shapes)
+        for number, shape in enumerate(shapes):
+            region = canvas.region([shape])
             if self.with_masks:
-                values["masks"].append(region.run_lengths(size))
+                region.paint(values["mask"], self._mask_ids[shape["label"]])
+            if parts := objects.get(number):
+                region = canvas.region(parts) if len(parts) > 1 else region
+                is_rectangle = len(parts) == 1 and shape["shape_type"] == "rectangle"
+                values["boxes"].append(bounds(shape) if is_rectangle else region.box() or bounds(shape))
+                values["labels"].append(shape["label"])
+                values["shapes"].append([{key: part[key] for key in part if key != "mask"} for part in parts])
+                if self.with_masks:
+                    values["masks"].append(region.run_lengths(size))
         return values
 
 
-def _grouped(shapes: list[Shape]) -> list[list[Shape]]:
-    """The shapes of each object. Those with the same label and `group_id` are one."""
-    groups: dict[object, list[Shape]] = {}
+def _grouped(shapes: list[Shape]) -> dict[int, list[Shape]]:
+    """The shapes of each object, by the place of its first. Those with the same label and `group_id` are one."""
+    firsts: dict[object, int] = {}
+    objects: dict[int, list[Shape]] = {}
     for number, shape in enumerate(shapes):
         if shape["label"] not in NO_OBJECTS:
             group = number if shape.get("group_id") is None else (shape["label"], shape["group_id"])
-            groups.setdefault(group, []).append(shape)
-    return list(groups.values())
+            objects.setdefault(firsts.setdefault(group, number), []).append(shape)
+    return objects

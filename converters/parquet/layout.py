@@ -84,17 +84,18 @@ def _places(files: list[File]) -> dict[File, tuple[str, str]]:
     named = splits_of(file.folder for file in files)
     # Beside train/0000.parquet, unlabeled/0000.parquet is a split too.
     parents = {posixpath.dirname(folder) for folder in named if named[folder] and split_in(posixpath.basename(folder))}
+    # A folder does not name the split if its files name others.
+    named |= {file.folder: None for file in files if split_in(file.stem) not in (None, named[file.folder])}
     places = {}
     for file in files:
         parent, last = posixpath.split(file.folder)
-        own, numbered = split_in(file.stem), _NUMBERED.match(file.base)
         if _HUB_NAME.fullmatch(file.stem) and parent in parents:
             places[file] = parent, _HUB_MARKS.sub("", last)
-        elif (split := named[file.folder]) and own in (None, split):
+        elif split := named[file.folder]:
             parts = file.folder.split("/")
             places[file] = "/".join(parts[: list(map(split_in, parts)).index(split)]), split
-        elif numbered and numbered["split"] not in _NO_SPLIT:
+        elif (numbered := _NUMBERED.match(file.base)) and numbered["split"] not in _NO_SPLIT:
             places[file] = file.folder, numbered["split"]
         else:
-            places[file] = file.folder, own or "train"
+            places[file] = file.folder, split_in(file.stem) or "train"
     return places

@@ -107,7 +107,9 @@ class ParquetSource:
             targets += objects
         done = {target.column for target in targets}
         targets += other_targets([column for column in columns if column not in done], facts, self._messages)
-        if (file_names := targets[0].column.file_names) and "file_name" not in [column.name for column in columns]:
+        file_names = targets[0].column.file_names
+        rows = sum(chunk.rows for chunks in self._chunks.values() for chunk in chunks)
+        if file_names and facts[file_names].missing < rows and "file_name" not in [each.name for each in columns]:
             targets.append(Target(file_names, "file_name", Text()))
         return self._named(targets), fractions
 

@@ -253,6 +253,7 @@ def test_polygons_become_masks_and_a_stated_size_settles_exif(convert):
         ("a/train-00000-of-00001 b/train-00000-of-00001 b/test-00000-of-00001", "b", {"train": 1, "test": 1}),
         ("default/mnist-train default/mnist-test", None, {"train": 1, "test": 1}),
         ("train/part-00000-of-00001 val/x val/y", None, {"train": 1, "val": 2}),
+        ("test/train-00000-of-00001 test/test-00000-of-00001", None, {"train": 1, "test": 1}),
         ("0000 0001", None, {"train": 2}),
     ],
 )
