@@ -24,7 +24,7 @@ CELL = struct.Struct("<QIIIIHHHBB")
 PIXELS = {"Image", "Mask", "Depth", "Disparity", "Flow"}
 IN_SHARDS = PIXELS | {"InstanceMasks", "Bytes", "Text", "Json"}
 NUMBERS = {"Array", "Label", "Labels", "Boxes", "Areas", "Keypoints"}
-FEATURES = {"avif-jpeg2000", "jpeg-tiles", "json-of"}
+FEATURES = {"avif-jpeg2000", "jpeg-tiles", "json-of", "updates"}
 
 
 def require(condition, what):
@@ -172,12 +172,24 @@ def values(field, columns, sources):
     return [value(field, cell, source) for cell, source in zip(cells, sources, strict=True)]
 
 
-def gather(samples, schema, columns, sources):
+def begin(samples, origin):
+    """Before an update's values: it removes some fields, and those that it adds are absent so far."""
+    for sample in samples.values() if "drops" in origin else ():
+        for field in origin["drops"]:
+            del sample[field["name"]]
+        for field in origin["schema"]:
+            sample.setdefault(field["name"], None)
+
+
+def gather(samples, origin, columns, sources, removed):
     """Adds a run's values to `samples`, by key. `sources` has, for each row, the bytes that its offsets count in."""
     keys = [key.tobytes().decode() for key in ragged(columns, "key", "u1")]
-    for field in schema:
-        for key, item in zip(keys, values(field, columns, sources), strict=True):
-            samples.setdefault(key, {"key": key})[field["name"]] = item
+    lists = ragged(columns, "valid", "<u4") if "drops" in origin else [range(len(origin["schema"]))] * len(keys)
+    removed.update(key for key, changed in zip(keys, lists) if changed is None)
+    for number, field in enumerate(origin["schema"]):
+        for key, changed, item in zip(keys, lists, values(field, columns, sources), strict=True):
+            if changed is not None and number in changed:
+                samples.setdefault(key, {"key": key})[field["name"]] = item
 
 
 def manifest(folder):
@@ -201,15 +213,16 @@ def indexes(folder):
 
 def read(folder):
     """Every sample, in order."""
-    samples = {}
+    samples, removed = {}, set()
     for part, index, columns in indexes(folder):
         sources, holders = [], index["origin"].get("holders") or [part["commit"]] * part["shards"]
         for number, (holder, (rows, size)) in enumerate(zip(holders, index["shards"], strict=True)):
             file = Path(folder, f"{holder}-{number:05}.srec")
             require(list(frames(file))[-1][0]["rows"] == rows and file.stat().st_size == size, "shard")
             sources += [file.read_bytes()] * rows
-        gather(samples, [f for f in manifest(folder)["schema"] if f["name"] in part["fields"]], columns, sources)
-    return list(samples.values())
+        begin(samples, index["origin"])
+        gather(samples, index["origin"], columns, sources, removed)
+    return [sample for key, sample in samples.items() if key not in removed]
 
 
 def find(folder, key):
@@ -227,8 +240,9 @@ def rebuild(folder):
     """Every sample, in order, from the shards alone."""
     origins = [next(frames(file))[0]["origin"] for file in Path(folder).glob("*.srec")]
     latest = {origin["sequence"]: origin for origin in sorted(origins, key=lambda origin: origin["created"])}
-    samples = {}
+    samples, removed = {}, set()
     for _, origin in sorted(latest.items()):
+        begin(samples, origin)
         holders = origin.get("holders") or [origin["commit"]] * len(
             list(Path(folder).glob(f"{origin['commit']}-*.srec"))
         )
@@ -237,5 +251,5 @@ def rebuild(folder):
             require(end["kind"] == "end" and end["rows"] == sum(block["rows"] for block, _ in blocks), "end")
             for block, payload in blocks:
                 columns = {name: zstandard.decompress(stored) for name, (_, stored) in block["columns"].items()}
-                gather(samples, origin["schema"], columns, [payload] * block["rows"])
-    return list(samples.values())
+                gather(samples, origin, columns, [payload] * block["rows"], removed)
+    return [sample for key, sample in samples.items() if key not in removed]

@@ -2,7 +2,19 @@
 
 from benchmarks.cases import Case
 from benchmarks.corpora import corpora
-from benchmarks.groups import content, conversion, costs, jpeg, memory, reading, recipes, remote, scale
+from benchmarks.groups import (
+    content,
+    conversion,
+    costs,
+    editing,
+    jpeg,
+    memory,
+    reading,
+    recipes,
+    remote,
+    scale,
+    streaming,
+)
 from benchmarks.workspace import Workspace
 
 
@@ -10,6 +22,6 @@ def cases(work: Workspace) -> list[Case]:
     known = corpora(work)
     return [
         case
-        for module in (reading, jpeg, recipes, costs, memory, content, conversion, remote, scale)
+        for module in (reading, jpeg, recipes, costs, memory, content, conversion, remote, streaming, scale, editing)
         for case in module.cases(work, known)
     ]

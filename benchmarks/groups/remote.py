@@ -56,6 +56,14 @@ def served(folder: Path) -> Iterator[str]:
         yield url
 
 
+def counts(url: str) -> tuple[int, int]:
+    """How many requests a server has had, and how many bytes it has sent."""
+    with closing(http.client.HTTPConnection(url.removeprefix("http://"))) as server:
+        server.request("GET", "/.counts")
+        found = json.load(server.getresponse())
+    return found["requests"], found["bytes"]
+
+
 @contextmanager
 def _over_http(folder: Path, job: Job) -> Iterator[Iterator[Batch]]:
     with served(folder) as url, ours.loader(f"{url}/{folder.name}", job) as batches:
@@ -80,10 +88,9 @@ def _fetched(job: Job, seconds: float) -> Rounds:
     import shardrec
 
     folder = ours.STORE.of(job)
-    with served(folder) as url, closing(http.client.HTTPConnection(url.removeprefix("http://"))) as server:
+    with served(folder) as url:
         ds = shardrec.open(f"{url}/{folder.name}")
         samples = sum(len(batch["id"]) for batch in shardrec.Loader(ds, **ours.options(job)))
-        server.request("GET", "/.counts")
-        counts = json.load(server.getresponse())
-    size = counts["bytes"] / samples
-    yield {"requests": counts["requests"] / samples, "kB": size / 1e3, _SHARE: size / (ds.stored_bytes / len(ds))}
+        requests, all_bytes = counts(url)
+    size = all_bytes / samples
+    yield {"requests": requests / samples, "kB": size / 1e3, _SHARE: size / (ds.stored_bytes / len(ds))}

@@ -28,7 +28,8 @@ def cases(work: Workspace, corpora: dict[str, Corpus]) -> Iterator[Case]:
         [
             Target("a million", "<", bound, figure=figure)
             for figure, bound in {_OPEN: 50, _STARTED: 1, MEMORY: 150}.items()
-        ],
+        ]
+        + [Target("ten million", "<", 400, figure=MEMORY)],
     )
     count = work.size(100_000, 30)
     dataset = partial(work.prepared, f"shardrec/annotated-{count}", _write_annotated, count)
@@ -53,8 +54,12 @@ def cases(work: Workspace, corpora: dict[str, Corpus]) -> Iterator[Case]:
     )
 
 
-def _key(number: int) -> str:
+def key_of(number: int) -> str:
     return f"n{number % 1000:08}_{number}"
+
+
+def many(work: Workspace, count: int) -> Path:
+    return warm(work.prepared(f"shardrec/many-{count}", _write_many, count))
 
 
 def _write_many(folder: Path, count: int) -> None:
@@ -69,17 +74,17 @@ def _write_many(folder: Path, count: int) -> None:
     records = [encoder.encode(encoder.check(*encoder.open(sample))[0]) for sample in samples]
     with CopyingWriter(folder, schema, shard_bytes=256 << 10) as writer:
         for number in range(count):
-            writer.write_stored(_key(number), records[number % 1000])
+            writer.write_stored(key_of(number), records[number % 1000])
 
 
 def _start(work: Workspace, count: int, seconds: float) -> Rounds:
     import shardrec
 
-    folder, start = warm(work.prepared(f"shardrec/many-{count}", _write_many, count)), time.perf_counter()
+    folder, start = many(work, count), time.perf_counter()
     ds = shardrec.open(folder)
     opening = time.perf_counter() - start
     batch = timing.duration(lambda: next(iter(shardrec.Loader(ds, 256, shuffle=True))))
-    key = timing.duration(lambda: ds[_key(count * 2 // 3)])
+    key = timing.duration(lambda: ds[key_of(count * 2 // 3)])
     yield {_OPEN: 1000 * opening, "first batch, s": batch, "key, s": key, _STARTED: batch + key}
 
 

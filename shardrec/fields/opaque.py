@@ -97,6 +97,8 @@ def utf8(text: object) -> bytes:
 
 def plain(value: Any, depth: int = 0) -> Any:
     """Metadata in Python's own types."""
+    if type(value) in (int, float, str):
+        return value
     if depth > MAX_NESTING:
         raise InputError(f"metadata is nested deeper than the limit of {MAX_NESTING} levels.")
     if isinstance(value, np.ndarray | np.generic):

@@ -136,7 +136,7 @@ def test_concat_joins_datasets_and_views(ds, tmp_path):
 
 
 def test_concat_refuses_other_class_tables(tmp_path):
-    a, b = (written(tmp_path / n[0], {"label": Label(n)}, [{"label": 0}]) for n in (["cat", "dog"], ["dog", "cat"]))
+    a, b = (written(tmp_path / n[0], {"label": Label(n)}, [{"label": 0}]) for n in (["cat", "dog"], ["dog", "cow"]))
     with pytest.raises(UsageError, match="class tables differ"):
         shardrec.concat([a, b])
 

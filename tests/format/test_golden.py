@@ -169,6 +169,7 @@ def test_only_datasets_that_use_a_feature_list_it(fresh):
     assert {name: listed for name, listed in features.items() if listed} == {
         "extensions": ["avif-jpeg2000", "json-of"],
         "jpeg_tiles": ["jpeg-tiles"],
+        "updates": ["updates"],
     }
 
 
@@ -184,5 +185,5 @@ def test_goldens_hold_several_blocks_shards_and_parts_and_borrowed_shards():
 
 def test_goldens_are_small_and_hold_no_lock_files():
     files = [file for name in DATASETS for file in [GOLDEN / f"{name}.json", *(GOLDEN / name).iterdir()]]
-    assert {file.suffix for file in files} == {".json", ".index", ".srec"}
-    assert sum(file.stat().st_size for file in files) < 220_000
+    assert {file.suffix for file in files} == {".json", ".index", ".merged", ".srec"}
+    assert sum(file.stat().st_size for file in files) < 240_000

@@ -330,7 +330,26 @@ def measurements(folder):
     return each_alone(folder, cases)
 
 
-BUILDERS = jpeg_tiles, tiles, files, channels, annotations, numbers, blocks, history, repaired, extensions, measurements
+def updates(folder):
+    """Eight appends with a merged index, two updates, and one more append."""
+    for n in range(8):
+        write(folder, {"text": str, "score": int}, {f"k{n}": {"text": f"text {n}", "score": n}}, mode="append")
+    with shardrec.Writer(folder, mode="update") as writer:
+        for key, values in ("k5", {"text": "first"}), ("k1", {"score": 9}), ("k5", {"text": "second"}):
+            writer.write(values, key=key)
+        writer.remove("k2")
+    with shardrec.Writer(
+        folder, {"score": shardrec.Text(optional=True)}, mode="update", remove_fields="score"
+    ) as writer:
+        writer.write({"score": "high"}, key="k3")
+    with shardrec.Writer(folder, mode="append") as writer:
+        writer.write({"text": "text 8", "score": "low"}, key="k8")
+    texts, scores = {5: "second"}, {3: "high", 8: "low"}
+    return [{"key": f"k{n}", "text": texts.get(n, f"text {n}"), "score": scores.get(n)} for n in range(9) if n != 2]
+
+
+BUILDERS = [jpeg_tiles, tiles, files, channels, annotations, numbers, blocks, history, repaired, extensions]
+BUILDERS += [measurements, updates]
 DATASETS = {build.__name__: build for build in BUILDERS}
 
 

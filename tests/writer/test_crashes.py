@@ -128,6 +128,35 @@ def test_writer_stopped_at_any_step(tmp_path, mode, how):
     assert old in seen and new in seen
 
 
+def update(folder):
+    with shardrec.Writer(folder, {"score": float}, mode="update", remove_fields="text", shard_bytes=1) as writer:
+        writer.remove("k1")
+        for number in (2, 0):
+            writer.write({"score": number / 4}, key=f"k{number}")
+
+
+def merging_append(folder):
+    write(folder, [7], TEXT, mode="append")
+
+
+@pytest.mark.parametrize("how", HOWS)
+@pytest.mark.parametrize("change", [update, merging_append, shardrec.compact])
+def test_update_merge_or_compaction_stopped_at_any_step(tmp_path, change, how):
+    for number in range(7 if change is merging_append else 3):
+        write(tmp_path, [number], TEXT, mode="append")
+    old, seen = holds(tmp_path), []
+    new = {update: ([0, 2], ["score"]), merging_append: (list(range(8)), ["text"])}.get(change, old)
+    for folder in stopped_at_each_step(tmp_path, partial(change, tmp_path), how):
+        seen.append(holds(folder))
+        assert seen[-1] in (old, new)
+        if how == "kill":
+            check_rebuilding(folder, [old, new] if seen[-1] == new else [old])
+        if seen[-1] == old:
+            change(folder)
+        assert holds(folder) == new
+    assert old in seen and new in seen
+
+
 def check_rebuilding(folder, allowed):
     """Had the manifest been lost as well, a repair would still give one whole dataset."""
     store = Memory({name: data for name, data in contents(folder).items() if name != "manifest.json"})
