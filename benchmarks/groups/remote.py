@@ -13,6 +13,7 @@ from benchmarks.cases import Case, Contender, Rounds, Target
 from benchmarks.corpora import Corpus
 from benchmarks.jobs import Batch, Feed, Job, read
 from benchmarks.readers import ours
+from benchmarks.readers.streamers import s3_options
 from benchmarks.worker import REPOSITORY
 from benchmarks.workspace import Workspace
 
@@ -74,13 +75,7 @@ def _over_http(folder: Path, job: Job) -> Iterator[Iterator[Batch]]:
 def _over_s3(folder: Path, job: Job) -> Iterator[Iterator[Batch]]:
     """An S3 emulator would take more of the cores than the reader does."""
     with served(folder.parent) as url:
-        options = {
-            "endpoint_url": url,
-            "key": "dummy",
-            "secret": "dummy",
-            "client_kwargs": {"region_name": "us-east-1"},
-        }
-        with ours.loader(f"s3://{folder.parent.name}/{folder.name}", job, options) as batches:
+        with ours.loader(f"s3://{folder.parent.name}/{folder.name}", job, s3_options(url)) as batches:
             yield batches
 
 

@@ -31,18 +31,25 @@ class Served(NamedTuple):
 
     @property
     def s3(self) -> str:
+        return f"s3://{self.folder.parent.name}/{self.folder.name}"
+
+    def set_environment(self) -> None:
+        """Point every S3 client of this process at the server."""
         os.environ.update(AWS_ACCESS_KEY_ID="dummy", AWS_SECRET_ACCESS_KEY="dummy", AWS_DEFAULT_REGION="us-east-1")
         os.environ.update(AWS_ENDPOINT_URL=self.endpoint, S3_ENDPOINT_URL=self.endpoint, AWS_ALLOW_HTTP="true")
-        return f"s3://{self.folder.parent.name}/{self.folder.name}"
 
 
 Epoch = Callable[[Served, Job], Iterable[Batch]]
 
 
+def s3_options(endpoint: str) -> dict[str, Any]:
+    return {"endpoint_url": endpoint, "key": "dummy", "secret": "dummy", "client_kwargs": {"region_name": "us-east-1"}}
+
+
 def shardrec_epoch(served: Served, job: Job, over: str, window: int | None = WINDOW, **more: Any) -> Iterable[Batch]:
     import shardrec
 
-    ds = shardrec.open(getattr(served, over))
+    ds = shardrec.open(getattr(served, over), storage_options=s3_options(served.endpoint) if over == "s3" else None)
     return shardrec.Loader(ds, **ours.options(job, "short"), shuffle_window=window, **more)
 
 
@@ -62,6 +69,7 @@ def mosaic_epoch(served: Served, job: Job, workers: int) -> Iterable[Batch]:
     from streaming import StreamingDataset
     from torch.utils.data import DataLoader
 
+    served.set_environment()
     options = {"shuffle": True, "shuffle_block_size": WINDOW, "batch_size": job.batch_size}
     ds = StreamingDataset(remote=served.s3, local=str(served.cache), **options)
     return DataLoader(ds, job.batch_size, num_workers=workers, collate_fn=partial(_decoded, job))
@@ -80,6 +88,7 @@ def _write_chunks(folder: Path, job: Job) -> None:
 def litdata_epoch(served: Served, job: Job, workers: int) -> Iterable[Batch]:
     from litdata import StreamingDataLoader, StreamingDataset
 
+    served.set_environment()
     options = {"endpoint_url": served.endpoint}
     ds = StreamingDataset(served.s3, cache_dir=str(served.cache), shuffle=True, storage_options=options)
     return StreamingDataLoader(ds, batch_size=job.batch_size, num_workers=workers, collate_fn=partial(_decoded, job))
