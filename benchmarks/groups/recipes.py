@@ -47,6 +47,16 @@ def cases(work: Workspace, corpora: dict[str, Corpus]) -> Iterator[Case]:
         [Target(name, "<", 30, figure=_GIL) for name in jobs],
         ["imagenet", "cityscapes"],
     )
+    counts = [count for count in (1, 2, 4, 8, 16, 32) if count <= timing.CORES]
+    for name, own in jobs.items():
+        feeds = {f"{count} threads": partial(ours.feed, threads=count) for count in counts}
+        yield Case(
+            f"recipes/threads-{name.lower()}",
+            f"The same {name} recipe on more and more threads.",
+            [Contender(label, partial(_measure, _our_store(own), feed, own)) for label, feed in feeds.items()],
+            data=own.corpus.data,
+            baseline="1 threads",
+        )
 
 
 def _contenders(job: RecipeJob) -> Iterator[Contender]:
@@ -57,7 +67,7 @@ def _contenders(job: RecipeJob) -> Iterator[Contender]:
     yield contender("Loader", own, ours.feed)
     if job.recipe != "detectron2":  # Its batches are lists.
         yield contender("tf.data", own, ours.tf_feed, "tensorflow")
-    yield contender("OpenCV", files, opencv.feed, "opencv-python-headless", "imagecodecs")
+    yield contender("OpenCV", files, opencv.feed, "opencv-python-headless", *[] if job.corpus.jpeg else ["imagecodecs"])
     if job.recipe in torchvision.RECIPES:
         yield contender("torchvision", files, torchvision.feed, "torchvision")
     if job.recipe in dali.RECIPES and "masks" not in job.objects:
