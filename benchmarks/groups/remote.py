@@ -74,9 +74,9 @@ def _over_http(folder: Path, job: Job) -> Iterator[Iterator[Batch]]:
 @contextmanager
 def _over_s3(folder: Path, job: Job) -> Iterator[Iterator[Batch]]:
     """An S3 emulator would take more of the cores than the reader does."""
-    with served(folder.parent) as url:
-        with ours.loader(f"s3://{folder.parent.name}/{folder.name}", job, s3_options(url)) as batches:
-            yield batches
+    bucket = f"s3://{folder.parent.name}/{folder.name}"
+    with served(folder.parent) as url, ours.loader(bucket, job, s3_options(url)) as batches:
+        yield batches
 
 
 def _fetched(job: Job, seconds: float) -> Rounds:

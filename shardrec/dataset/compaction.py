@@ -7,8 +7,6 @@ from typing import Any
 
 from shardrec.dataset import saving
 from shardrec.dataset.dataset import open, view_of
-from shardrec.errors import StorageError
-from shardrec.index.files import read_manifest
 from shardrec.storage import Location, open_store
 from shardrec.writer import CopyingWriter
 from shardrec.writer.rows import GONE, samples_ever_written
@@ -32,8 +30,6 @@ def compact(path: Location, *, storage_options: Mapping[str, Any] | None = None)
         if gone := samples_ever_written(source) - len(ds):
             notes.counts[GONE] = gone
         with CopyingWriter(store, ds.schema, mode="overwrite", metadata=ds.metadata) as writer:
-            if read_manifest(store)[0] != source.manifest:
-                raise StorageError("the dataset changed just now.", file=store.url, hint="Run this again.")
             writer.keep_notes(notes)
             with closing(ds):  # Windows cannot delete files that are open.
                 saving.copy(view, writer, {}, threads=None)

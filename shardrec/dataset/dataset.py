@@ -15,7 +15,7 @@ from shardrec.fields import Field, Image, InstanceMasks, Raster, Schema
 from shardrec.format.shard import Notes
 from shardrec.format.values import StoredValue
 from shardrec.index.files import notes
-from shardrec.index.stored import StoredCatalog
+from shardrec.index.stored import TILES, StoredCatalog
 from shardrec.pixels.window import Window
 from shardrec.storage import Cache, Location, open_store
 
@@ -51,12 +51,11 @@ class Dataset(Sequence[Any]):
             return self.read(where)
         if hasattr(where, "columns"):  # It is a pandas frame.
             return self[frames.samples_in(self._view, where)]
-        if str(getattr(where, "dtype", None)) == "boolean":  # As in pandas, a missing value selects nothing.
-            where = where.fillna(False)  # type: ignore[attr-defined]
+        if hasattr(where, "fillna"):  # It is a pandas Series.
+            where = frames.entries_of(where)
         if isinstance(where, set | frozenset):
             where = sorted(where)
         elif not isinstance(where, np.ndarray):
-            # A pandas Series or a tensor has `tolist`. Indexing the first would go by its own labels.
             where = where.tolist() if hasattr(where, "tolist") else list(where)
         if len(where) and isinstance(where[0], str):
             rows = np.array([self._view.row_of(key) for key in where], np.int64)
@@ -179,13 +178,14 @@ class Dataset(Sequence[Any]):
         return type(self)(tiles.cut(self._view, height, height if width is None else width, overlap))
 
     def stitch(
-        self, predictions: Iterable[Any], *, channels_first: bool = False, fill: Any = None
+        self, predictions: Iterable[Any], *, channels_first: bool = False, padded: bool = False, fill: Any = None
     ) -> Iterator[tuple[str, np.ndarray]]:
         """From a prediction for each of these tiles, in order: each image's key, and its prediction at full size.
 
         Each pixel comes from the tile that it lies furthest inside, or is `fill` if this view lacks that tile.
+        With `padded`, a prediction may be larger than its tile, and its bottom and right are then cut off.
         """
-        return tiles.stitch(self._view, predictions, channels_first, fill)
+        return tiles.stitch(self._view, predictions, channels_first, padded, fill)
 
     def class_counts(self, name: str | None = None) -> classes.ClassCounts:
         """How many objects or pixels of each class each sample has, from the index alone."""
@@ -213,6 +213,8 @@ class Dataset(Sequence[Any]):
         With `codec`, images and masks are stored anew, as fields with that codec store them. No pixel changes.
         """
         metadata = {name: value for name, value in self.metadata.items() if name != "conversion"}
+        if self._view.catalog.is_tiled:
+            metadata[TILES] = True
         saving.save(self._view, path, codec, {"metadata": metadata, **options})
         return type(self)(view_of(open(path, storage_options=options.get("storage_options"))))
 

@@ -45,6 +45,18 @@ def samples_in(view: View, frame: Any) -> np.ndarray | list[str]:
     return positions if can_be_positions and view.catalog.keys(view.selection.rows(positions)) == keys else keys
 
 
+def entries_of(series: Any) -> list[Any]:
+    """A Series as a list. Booleans count by their place, so their index must not tell of another order."""
+    if series.dtype.kind != "b":
+        return series.tolist()
+    index = np.asarray(getattr(series, "index", ()))
+    is_reordered = index.dtype.kind in "iu" and (np.diff(index) < 0).any()
+    if is_reordered and np.array_equal(np.sort(index), np.arange(len(index))):
+        hint = "Select with the filtered frame itself, as in ds[frame[condition]]."
+        raise UsageError("these booleans are of a frame whose rows have been reordered.", hint=hint)
+    return series.fillna(False).tolist()  # As in pandas, a missing value selects nothing.
+
+
 def _scalars(pandas: Any, column: Ragged, field: Field) -> Any:
     """One value for each sample. A class is its name, and an absent value is pandas's missing one."""
     present = column.counts > 0

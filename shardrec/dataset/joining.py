@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from shardrec.dataset.remapping import with_common_classes
+from shardrec.dataset.common_classes import with_common_classes
 from shardrec.dataset.selection import Selection
 from shardrec.dataset.view import View
 from shardrec.errors import UsageError

@@ -1,4 +1,4 @@
-"""Views with other classes: what a user's mapping means, and one class table for several datasets."""
+"""A view with other classes: what a user's mapping means."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -23,10 +23,13 @@ def remap(view: View, name: str, mapping: Mapping[Any, Any], names: Sequence[str
             raise UsageError("only a Label, Labels or a Mask has classes.")
         if not isinstance(mapping, Mapping):
             raise UsageError("the mapping is a dict, such as {'bus': 'vehicle', 'kite': None}.")
-        new, table = _by_number(old, mapping, names) if old.names is None else _by_name(old, mapping, names)
-        if isinstance(old, Mask):
-            new = replace(new, ignore=_ignore_for(view, name, old, new, table))  # type: ignore[call-arg]
-    remapped = _with_table(view, name, new, table)
+        if old.names is None and names is not None:
+            raise UsageError("its classes have no names, so names= cannot order them.")
+        targets = _by_label(old, mapping)
+        new, table = _renumbered(old, targets) if old.names is None else _renamed(old, targets, names)
+        if isinstance(old, Mask) and isinstance(new, Mask):
+            new = replace(new, ignore=_new_ignore(view, name, old, new, table, targets))
+    remapped = with_table(view, name, new, table)
     if old.height_axis is None and not old.per_object and DROPPED in table:
         labels = remapped.items(name)
         kept = np.ones(len(view), bool)
@@ -35,104 +38,44 @@ def remap(view: View, name: str, mapping: Mapping[Any, Any], names: Sequence[str
     return remapped
 
 
-def with_common_classes(views: Sequence[View], name: str, union: bool) -> list[View]:
-    """The views with one class table for a field: the first one's, which with `union` gains the others' classes."""
-    fields = [field for view in views if isinstance(field := view.schema.get(name), Classes) and field.names]
-    if len(fields) < len(views) or len(set(map(type, fields))) > 1:
-        return list(views)  # Comparing the schemas will say what is wrong, if anything is.
-    first = fields[0]
-    tables = [tuple(field.names or ()) for field in fields]
-    is_same = len(set(tables)) == 1
-    names = tables[0] if is_same else tuple(dict.fromkeys(each for table in tables for each in table))
-    with located(field=name):
-        for own_names in () if is_same else tables:
-            _check_joinable(own_names, names, union)
-        colours = {
-            each: colour for field in fields[::-1] for each, colour in zip(field.names or (), field.colors or ())
-        }
-        common = first
-        if names != tables[0]:
-            colors = [colours[each] for each in names] if len(colours) == len(names) else None
-            common = replace(first, names=names, ids=None, colors=colors)
-        if masks := [field for field in fields if isinstance(field, Mask) and field.ignore is not None]:
-            ignore, its_names = masks[0].ignore or 0, masks[0].names or ()
-            label = names.index(its_names[ignore]) if 0 <= ignore < len(its_names) else _outside(common, ignore)
-            common = replace(common, ignore=label)  # type: ignore[call-arg]
-    label_of = {each: label for label, each in enumerate(names)}
-    table_options = {option: getattr(common, option) for option in _TABLE_OPTIONS if hasattr(common, option)}
-    joined = []
-    for view, field, own_names in zip(views, fields, tables):
-        table = np.arange(len(names)) if is_same else np.array([label_of[each] for each in own_names])
-        new = replace(field, **table_options)
-        joined.append(view if new == field else _with_table(view, name, new, table))
-    return joined
-
-
-_TABLE_OPTIONS = "names", "ids", "colors", "ignore"
-
-
-def _check_joinable(own: Sequence[str], names: Sequence[str], union: bool) -> None:
-    if len(set(own)) < len(own):
-        twice = next(name for name in own if own.count(name) > 1)
-        raise UsageError(f"several classes are named {twice!r}.", hint="Rename or merge them with ds.remap.")
-    if not union and (missing := [name for name in names if name not in own]):
-        hint = "Rename or drop them with ds.remap, or give classes='union'."
-        raise UsageError(f"the class tables differ: not all have {_some(missing)}.", hint=hint)
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:8])) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")
-
-
-def _with_table(view: View, name: str, field: Classes, table: np.ndarray) -> View:
+def with_table(view: View, name: str, field: Classes, table: np.ndarray) -> View:
     catalog = RemappedCatalog(view.catalog, name, field, table)
     return replace(view, catalog=catalog, schema=Schema({**view.schema, name: field}))
 
 
-def _by_name(old: Classes, mapping: Mapping[Any, Any], order: Sequence[str] | None) -> tuple[Classes, np.ndarray]:
-    """The new field and table. Each new class stands where its first old one stood, unless an `order` is given."""
-    old_names = list(old.names or ())
-    targets: list[str | None] = list(old_names)
+def free_id(field: Classes, wanted: int | None) -> int:
+    """An id for a mask's ignored pixels that names no class: `wanted` if that is such, or else the usual one."""
+    count, largest = len(field.names or ()), int(np.iinfo(field.dtype).max)
+    for id in (wanted, 255 if field.names else largest, largest):
+        if id is not None and not 0 <= id < count:
+            return id
+    raise UsageError(f"{field.dtype} has no id left for ignored pixels.")
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:8])) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")
+
+
+def _by_label(old: Classes, mapping: Mapping[Any, Any]) -> dict[int, Any]:
+    """The mapping with old labels for keys. A name stands for every class that has it."""
+    if old.names is None:
+        return {whole("a class without a name", source, 0): target for source, target in mapping.items()}
+    targets: dict[int, Any] = {}
     for source, target in mapping.items():
         if not isinstance(target, str | None):
             raise UsageError(f"class {source!r} must become a name or None, not {target!r}.")
-        labels = [
-            label for label, each in enumerate(old_names) if source == (each if isinstance(source, str) else label)
-        ]
+        labels = [label for label, name in enumerate(old.names) if source in (label, name)]
+        if not labels and isinstance(old, Mask) and source == old.ignore:
+            raise UsageError(f"{source} marks ignored pixels, and is no class.")
         if not labels:
-            raise UsageError(f"there is no class {source!r}. There are {_some(old_names)}.")
-        for label in labels:
-            targets[label] = target
-    # Classes that merely share a name, as ImageNet's two cranes do, stay apart unless the mapping gives that name.
-    merging = set(mapping.values())
-    identities = [target if target in merging or order else label for label, target in enumerate(targets)]
-    first_label = {identity: label for label, identity in reversed(list(enumerate(identities)))}
-    kept = [identity for identity in dict.fromkeys(identities) if targets[first_label[identity]] is not None]
-    if order is not None:
-        wanted = name_list(order)
-        if len(set(wanted)) < len(wanted) or (unlisted := [str(each) for each in kept if each not in wanted]):
-            problem = "has a name twice" if len(set(wanted)) < len(wanted) else f"lacks {_some(unlisted)}"
-            raise UsageError(f"names= {problem}.", hint="List each class once, and map the others to None.")
-        kept = list(wanted)
-    if not kept:
-        raise UsageError("no class is left.")
-    label_of = {identity: label for label, identity in enumerate(kept)}
-    table = np.array([label_of.get(identity, DROPPED) for identity in identities])
-    sources = [first_label.get(identity) for identity in kept]
-
-    def carried(values: Sequence[Any] | None) -> list[Any] | None:
-        return None if values is None or None in sources else [values[source or 0] for source in sources]
-
-    names = [each if isinstance(each, str) else old_names[each or 0] for each in kept]
-    return replace(old, names=names, ids=carried(old.ids), colors=carried(old.colors)), table
+            raise UsageError(f"there is no class {source!r}. There are {listed(old.names)}.")
+        targets |= dict.fromkeys(labels, target)
+    return targets
 
 
-def _by_number(old: Classes, mapping: Mapping[Any, Any], order: Sequence[str] | None) -> tuple[Classes, np.ndarray]:
-    """For a field without names, whose numbers stay unless they are mapped."""
-    if order is not None:
-        raise UsageError("its classes have no names, so names= cannot order them.")
-    numbers = {whole("a class without a name", source, 0): target for source, target in mapping.items()}
-    changes = {label: DROPPED if new is None else whole("its new number", new, 0) for label, new in numbers.items()}
+def _renumbered(old: Classes, targets: Mapping[int, Any]) -> tuple[Classes, np.ndarray]:
+    """The new field and table of a field without names, whose numbers stay unless they are mapped."""
+    changes = {label: DROPPED if new is None else whole("its new number", new, 0) for label, new in targets.items()}
     limit = min(np.iinfo(old.dtype).max, MAX_LABEL)
     if (largest := max([0, *changes, *changes.values()])) > limit:
         raise UsageError(f"class {largest:,} is over the limit of {limit:,}.")
@@ -141,24 +84,69 @@ def _by_number(old: Classes, mapping: Mapping[Any, Any], order: Sequence[str] | 
     return replace(old, ids=None, colors=None), table
 
 
-def _ignore_for(view: View, name: str, old: Mask, new: Classes, table: np.ndarray) -> int | None:
-    """The id of the pixels that were ignored, and of those whose class is dropped."""
+def _renamed(old: Classes, targets: Mapping[int, Any], order: Sequence[str] | None) -> tuple[Classes, np.ndarray]:
+    """The new field and table. Each new class stands where its first old one stood, unless an `order` is given."""
+    old_names, given_names = old.names or (), set(targets.values())
+    new_classes: list[tuple[str, list[int]]] = [(name, []) for name in _checked_order(order)]  # With its old labels.
+    for label, old_name in enumerate(old_names):
+        if (name := targets.get(label, old_name)) is None:
+            continue
+        # Classes that merely share a name, as ImageNet's two cranes do, stay apart unless the user gives that name.
+        may_join = order is not None or name in given_names
+        members = next((labels for other, labels in new_classes if other == name), None) if may_join else None
+        if members is None:
+            new_classes.append((name, members := []))
+        members.append(label)
+    names = [name for name, _ in new_classes]
+    if order is not None and len(names) > len(order):
+        raise UsageError(f"names= lacks {listed(names[len(order) :])}.", hint="List them, or map them to None.")
+    if not names:
+        raise UsageError("no class is left.")
+
+    table, models = np.full(len(old_names), DROPPED), []
+    for new_label, (name, labels) in enumerate(new_classes):
+        table[labels] = new_label
+        # A class gets the id and the colour of the old one that had its name, or else of its first.
+        models += ([label for label in labels if old_names[label] == name] or labels)[:1]
+
+    def carried(values: Sequence[Any] | None) -> list[Any] | None:
+        return [values[label] for label in models] if values and len(models) == len(names) else None
+
+    return replace(old, names=names, ids=carried(old.ids), colors=carried(old.colors)), table
+
+
+def _checked_order(order: Sequence[str] | None) -> tuple[str, ...]:
+    names = () if order is None else name_list(order)
+    if len(set(names)) < len(names):
+        raise UsageError("names= has a name twice.")
+    return names
+
+
+def _new_ignore(view: View, name: str, old: Mask, new: Mask, table: np.ndarray, targets: Mapping[int, Any]) -> Any:
+    """The id of the pixels that stay ignored, and of those whose class is dropped. No class that counts may have it."""
     if old.ignore is None and DROPPED not in table:
         return None
-    if old.ignore is not None and 0 <= old.ignore < len(table) and table[old.ignore] != DROPPED:
-        return int(table[old.ignore])
-    ignore = _outside(new, old.ignore)
-    if old.ignore is None and old.names is None and old.item_type is not None:
-        stays = ignore in table or (ignore >= len(table) and ignore in view.items(name).items["id"])
-        if stays:
-            raise UsageError(f"dropped pixels would become {ignore}, which is a class.", hint="Map that class too.")
-    return ignore
+    if old.names is None:
+        return _new_ignore_by_number(view, name, old, table, targets)
+    if old.ignore is not None and 0 <= old.ignore < len(table):
+        # One of the named classes is the ignored one. It stays so, unless it is dropped or joins another.
+        label = int(table[old.ignore])
+        joins_another = old.ignore in targets and np.count_nonzero(table == label) > 1
+        if label != DROPPED and not joins_another:
+            return label
+    return free_id(new, old.ignore)
 
 
-def _outside(field: Classes, wanted: int | None) -> int:
-    """An id that is no class of a mask: `wanted` if it is none, or else the usual one."""
-    count, largest = len(field.names or ()), int(np.iinfo(field.dtype).max)
-    for id in (wanted, 255 if field.names else largest, largest):
-        if id is not None and not 0 <= id < count:
-            return id
-    raise UsageError(f"{field.dtype} has no id left for ignored pixels.")
+def _new_ignore_by_number(view: View, name: str, old: Mask, table: np.ndarray, targets: Mapping[int, Any]) -> int:
+    usual = free_id(old, None)
+    if old.ignore is not None and old.ignore not in targets.values():
+        return old.ignore
+    if old.ignore is not None and old.ignore not in targets:
+        if old.ignore in (255, usual):  # Tables of train ids spell "ignored" this way.
+            return old.ignore
+        hint = f"To ignore a class, map it to None. To make {old.ignore} a class, map {old.ignore} to None too."
+        raise UsageError(f"a class would become {old.ignore}, which marks ignored pixels.", hint=hint)
+    is_kept = usual not in targets and old.item_type is not None and usual in view.items(name).items["id"]
+    if is_kept or (old.ignore is None and usual in targets.values()):
+        raise UsageError(f"dropped pixels would become {usual}, which is a class.", hint="Map that class too.")
+    return usual

@@ -33,6 +33,7 @@ def save(view: View, path: Location, codec: str | None, options: Mapping[str, An
 
 def copy(view: View, writer: CopyingWriter, recoded: Mapping[str, Raster], threads: int | None) -> None:
     """Write each sample. The pixels of the fields in `recoded` are stored as those store them."""
+    writer.check_unchanged([source.manifest for source in view.catalog.sources])
     in_shards = [name for name, field in view.schema.items() if field.in_shard]
     anew = [name for name in in_shards if name in recoded or view.catalog.alters(name)]
     sizes = sum((view.cell_part(name, "size") for name in in_shards), np.zeros(len(view), np.int64))

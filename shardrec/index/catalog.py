@@ -84,7 +84,7 @@ class Catalog(ABC):
 
     @abstractmethod
     def key_hashes(self) -> np.ndarray:
-        """The CRC of each row's stored key."""
+        """The CRC of each row's key or, for a tile, of its sample's."""
 
     @abstractmethod
     def dataset_of(self, row: int) -> str:

@@ -21,6 +21,7 @@ from shardrec.threads import LoadedOnce
 
 T = TypeVar("T")
 
+TILES = "shardrec_tiles"  # This entry of the metadata marks saved tiles, which a split keeps together by image.
 _ROW_BITS = 2**32 - 1  # A look-up entry has a key's CRC in its high half, and the row in these bits.
 
 
@@ -71,6 +72,9 @@ class StoredCatalog(Catalog):
                     yield index.part.start + row
 
     def key_hashes(self) -> np.ndarray:
+        if self.manifest.metadata.get(TILES):
+            keys = self.keys(np.arange(self.rows))
+            return np.array([crc((key.rpartition("@")[0] or key).encode()) for key in keys], np.uint32)
         hashes = np.zeros(self.rows, np.uint32)
         for index in self._parts["key"]:
             own = hashes[index.part.start : index.part.start + index.part.rows]

@@ -88,6 +88,8 @@ class DatasetFile:
         """Say that an error is about this file."""
         if isinstance(error, DamageError):
             self.store.forget(self.name)  # On Windows, a file that is open could not be replaced.
+        if isinstance(error, MissingFileError) and not error.hint:
+            error.hint = "If the dataset has been overwritten or compacted since it was opened, open it again."
         return suggest_repair(error, self.store).at(file=self.store.path(self.name), **place)
 
 

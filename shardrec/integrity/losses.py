@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardrec.errors import DamageError
+from shardrec.fields import Schema
 from shardrec.format.manifest import parts_by_field
 from shardrec.format.table import CHANGED
 from shardrec.integrity.dataset_check import CommitCheck, DatasetCheck
@@ -32,7 +33,8 @@ def assess(found: DatasetCheck, url: str) -> Losses:
         harmed = in_use.damage(number) | {problem.key: problem for problem in _known_only_to_index(commit, set(keys))}
         whole.append([key for key in keys if key not in harmed])
         if commit.is_update or any(number in numbers for numbers in by_field.values()):
-            lost = harmed | lost
+            lost = harmed | lost  # A sample's first problem is the one to report.
+    lost = _built_on_lost_changes(found, url) | lost
     # Fields that the same commits wrote have the same samples, so one list of keys serves them all.
     groups = {tuple(numbers) for numbers in by_field.values() if numbers and not found.commits[numbers[0]].is_update}
     key_lists = [[key for n in group if not found.commits[n].is_update for key in whole[n]] for group in groups]
@@ -87,6 +89,22 @@ def _survivors(found: DatasetCheck, key_lists: list[list[str]], lost: set[str | 
     if any(order != orders[0] or len(order) != len(survivors) for order in orders):
         raise DamageError("its commits disagree about the order of the samples.", hint="Nothing was changed.")
     return {key: row for row, key in enumerate(orders[0])}
+
+
+def _built_on_lost_changes(found: DatasetCheck, url: str) -> dict[str | None, Problem]:
+    """The samples whose sizes or numbers of objects may no longer agree, as a change before their last may be lost."""
+    problems: dict[str | None, Problem] = {}
+    after_a_loss = False
+    for commit in found.commits:
+        tied = [name for name, field in Schema.parse(commit.origin.schema).items() if field.spatial or field.of]
+        numbers = set(map(commit.fields.index, tied))
+        for block in commit.blocks if after_a_loss and commit.is_update else ():
+            for key, changed in zip(block.table.keys(), block.table.items[CHANGED]):
+                if changed is not None and not numbers.isdisjoint(changed.tolist()):
+                    problems[key] = Problem(url, "its last change may have relied on an update that is lost.", key)
+        changes = commit.part.changes or () if commit.part else commit.fields
+        after_a_loss |= bool(_unknown_changes(commit)) and not set(tied).isdisjoint(changes)
+    return problems
 
 
 def _unknown_changes(commit: CommitCheck) -> int:

@@ -18,6 +18,7 @@ from shardrec.format.packing import crc, parsing
 from shardrec.format.shard import Notes, Origin, Summary
 from shardrec.format.table import Cell, Record, Stored, features_of
 from shardrec.index.files import column_types, listing
+from shardrec.index.stored import StoredCatalog
 from shardrec.integrity.dataset_check import CommitCheck, DatasetCheck, check_dataset
 from shardrec.integrity.losses import Losses, assess
 from shardrec.integrity.shard_check import BlockCheck, ShardCheck
@@ -69,10 +70,20 @@ def repair(
     if not found.problems:
         return Repair(store.url, "healthy", found.samples, undecoded=found.undecoded)
     with located(file=store.url), closing(store):
-        survivors, removed, lost, unnamed, lost_changes, exact = losses = assess(found, store.url)
+        losses = assess(found, store.url)
         kept = [] if dry_run else _mend(store, before, found, losses)
-    status, samples = "repairable" if dry_run else "repaired", len(survivors) - removed
-    return Repair(store.url, status, samples, found.problems, lost, unnamed, exact, kept, found.undecoded, lost_changes)
+    return Repair(
+        path=store.url,
+        status="repairable" if dry_run else "repaired",
+        samples=len(losses.survivors) - losses.removed,
+        problems=found.problems,
+        lost=losses.lost,
+        lost_unnamed=losses.unnamed,
+        exact=losses.exact,
+        kept=kept,
+        undecoded=found.undecoded,
+        lost_changes=losses.lost_changes,
+    )
 
 
 def _mend(store: Store, manifest_before: bytes | None, found: DatasetCheck, losses: Losses) -> list[str]:
@@ -122,15 +133,26 @@ def _publish(ledger: Ledger, found: DatasetCheck, losses: Losses) -> list[str]:
         rows += part.rows if number in bringing_rows else 0
     last = found.commits[-1].origin
     with parsing("metadata"):
-        fields = schema.as_json()
-        manifest = Manifest(last.dataset, len(survivors), last.metadata, tuple(parts), fields, features).pack()
-    Manifest.unpack(manifest)  # A manifest that readers would refuse must not be published.
+        mended = Manifest(last.dataset, len(survivors), last.metadata, tuple(parts), schema.as_json(), features)
+        Manifest.unpack(mended.pack())  # A manifest that readers would refuse must not be published.
+    if any(part.is_update for part in parts):
+        mended = replace(mended, schema=_optional_where_absent(StoredCatalog(store, mended, schema)).as_json())
     if ledger.manifest is not None and not found.lineage.manifest:
         kept.append(keep_manifest(store, ledger.manifest))
     if kept or lost:
         keep(store, kept, lost)
-    write_file(store, MANIFEST, manifest)
+    write_file(store, MANIFEST, mended.pack())
     return kept
+
+
+def _optional_where_absent(catalog: StoredCatalog) -> Schema:
+    """A lost update may have held a sample's only value of a field."""
+    fields, removed = dict(catalog.schema), catalog.removed()
+    for name, own in catalog.schema.items():
+        present = catalog.cells(name)["encoding"] > 0 if own.in_shard else catalog.items(name).counts >= 0
+        if not np.delete(present, removed).all():
+            fields[name] = replace(own, optional=True)
+    return Schema(fields)
 
 
 def _schema(found: DatasetCheck) -> Schema:
@@ -140,7 +162,7 @@ def _schema(found: DatasetCheck) -> Schema:
     for commit in found.commits:
         for dropped in commit.origin.drops or ():
             specs.pop(dropped["name"], None)
-        specs |= {spec["name"]: spec for spec in commit.origin.schema if spec["name"] not in specs}
+        specs |= {spec["name"]: spec for spec in commit.origin.schema if commit.is_update or spec["name"] not in specs}
     schema = Schema.parse(specs.values())
     with parsing("schema"):
         schema.check_complete()

@@ -9,7 +9,7 @@ _CHUNK = 64
 
 @compiled
 def relabel(ids: np.ndarray, table: np.ndarray, old_ignore: int, new_ignore: int) -> None:
-    """In a 1-D array, replace `old_ignore`, and each other id that `table` has an entry for."""
+    """In a 1-D array, replace each id that `table` has an entry for, and otherwise `old_ignore`."""
     for start in range(0, len(ids), _CHUNK):
         chunk = ids[start : start + _CHUNK]
         first, differences = chunk[0], 0
@@ -18,6 +18,6 @@ def relabel(ids: np.ndarray, table: np.ndarray, old_ignore: int, new_ignore: int
         # Most chunks of a mask are all one id, and testing for that takes a few vector instructions.
         for i in range(len(chunk) if differences else 1):
             id = chunk[U(i)]
-            chunk[U(i)] = new_ignore if id == old_ignore else table[U(id)] if 0 <= id < len(table) else id
+            chunk[U(i)] = table[U(id)] if 0 <= id < len(table) else new_ignore if id == old_ignore else id
         if not differences and chunk[0] != first:
             chunk[:] = chunk[0]

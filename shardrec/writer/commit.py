@@ -6,22 +6,24 @@ import secrets
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from shardrec.errors import ShardrecError, StorageError, UsageError, located
-from shardrec.fields import Schema
+from shardrec.fields import Field, Mask, Schema
+from shardrec.fields.labels import Classes
 from shardrec.fields.opaque import plain
 from shardrec.format.frames import FileId
 from shardrec.format.manifest import MANIFEST, Manifest, Part
 from shardrec.format.packing import pack
 from shardrec.format.shard import Notes, Origin, Summary, pack_index
 from shardrec.format.table import CHANGED, features_of
-from shardrec.index.files import Index, column_types
+from shardrec.index.files import Index, column_types, not_a_dataset
 from shardrec.index.stored import StoredCatalog
 from shardrec.storage import Store
-from shardrec.writer.ledger import Ledger, is_ours, mark, write_file
+from shardrec.writer.ledger import Ledger, is_ours, manifest_bytes, mark, write_file
 from shardrec.writer.merging import merged
 
 MODES = ("create", "overwrite", "append", "add", "update")
@@ -55,14 +57,15 @@ class Commit:
         self.base: StoredCatalog | None = None
         with ExitStack() as stack, located(file=store.url):
             stack.enter_context(closing(store))
+            if mode in ("add", "update") and manifest_bytes(store) is None:  # Locking would make the folder.
+                raise not_a_dataset(store)
             stack.enter_context(store.lock())
             ledger, drops = Ledger(store), None
             if mode in ("add", "update") or (mode == "append" and ledger.manifest is not None):
                 self.base = StoredCatalog.open(store)
                 existing = self.base.schema
                 if mode == "update":
-                    drops = existing.select(remove_fields).as_json()
-                    existing = existing.select(name for name in existing if name not in remove_fields)
+                    drops, existing = existing.select(remove_fields).as_json(), _without(existing, remove_fields)
                 self.schema, self.whole_schema = _extend(existing, schema, mode)
             else:
                 _check_target(ledger, mode)
@@ -80,6 +83,13 @@ class Commit:
     def is_inherited(self) -> bool:
         """Whether this process is a forked child of the one that began the commit, and so must leave it alone."""
         return os.getpid() != self._process
+
+    @property
+    def changes_description(self) -> bool:
+        """Whether the schema or the metadata will be other than they were."""
+        if not self.base or self.origin.drops:
+            return True
+        return (self.whole_schema, self.origin.metadata) != (self.base.schema, self.base.manifest.metadata)
 
     def prepare(self, shards: Sequence[Summary], changed_rows: np.ndarray | None = None) -> Manifest:
         """Write the index. All that is left then is to `publish` the manifest. An update has `changed_rows`."""
@@ -157,14 +167,33 @@ def part_of(origin: Origin, shards: Sequence[Summary], index_bytes: int) -> Part
     return part._replace(drops=origin.drops, changes=changes, removes=removes)
 
 
+def _without(schema: Schema, names: Sequence[str]) -> Schema:
+    if left := [name for name, field in schema.items() if field.of in names and name not in names]:
+        raise UsageError(f"the fields {', '.join(left)} belong to the boxes.", hint="Remove those too.")
+    return schema.select(name for name in schema if name not in names)
+
+
+def _first_classes(new: Field, old: Field) -> Field:
+    """`new`, with its class table cut to the length of `old`'s."""
+    if not (isinstance(new, Classes) and new.names and old.names):
+        return new
+    count = len(old.names)
+    if isinstance(new, Mask) and new.ignore in range(count, len(new.names)):
+        raise UsageError(f"a new class would get the id {new.ignore}, which marks ignored pixels.")
+    ids, colors = new.ids and new.ids[:count], new.colors and new.colors[:count]
+    return replace(new, names=new.names[:count], ids=ids, colors=colors)
+
+
 def _extend(existing: Schema, schema: Schema | None, mode: str) -> tuple[Schema, Schema]:
     """The fields that the commit writes, and all that the dataset will have."""
     if mode == "append":
         existing.check_same(schema := schema or existing)
         return schema.select(existing), existing
-    if mode == "update":  # A schema may repeat fields that the dataset has, and add others.
-        repeated = [name for name in schema or () if name in existing]
-        existing.select(repeated).check_same((schema or existing).select(repeated))
+    if mode == "update":  # A schema may add fields, and repeat others, whose class tables may then be longer.
+        repeated = {
+            name: _first_classes(new, existing[name]) for name, new in (schema or {}).items() if name in existing
+        }
+        existing.select(repeated).check_same(Schema(repeated))
         whole = Schema({**existing, **(schema or {})})
         return whole, whole
     if not schema:

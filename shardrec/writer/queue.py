@@ -68,11 +68,11 @@ class RecordQueue:
             if self._shard or self.notes != Notes() or (changed_rows is not None and not self._finished):
                 self._finish_shard()
             self._commit.publish(self._commit.prepare(self._finished, changed_rows))
-        self.published = True
-        self.end()
+        self.end(as_published=True)
 
-    def end(self, join: bool = True) -> None:
+    def end(self, join: bool = True, as_published: bool = False) -> None:
         """Release everything, and delete whatever is not published. The garbage collector must not `join` threads."""
+        self.published |= as_published
         if self._commit.is_inherited:
             return
         with self._lock:

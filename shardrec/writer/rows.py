@@ -73,7 +73,8 @@ class NewRows:
                 raise InputError("a removed sample has this key.", key=key, hint=hint)
             raise InputError("another sample has this key.", key=key)
         if key in self._written:
-            raise InputError("another sample has this key.", key=key)
+            hint = "Keys are unique in a dataset. For joined datasets that share keys, give each sample a new one."
+            raise InputError("another sample has this key.", key=key, hint=hint)
         self._written.add(key)
         return [key]
 

@@ -17,11 +17,15 @@ from shardrec.writer.rows import known_of
 
 
 class _Tied(NamedTuple):
-    """What ties a sample's values together: its size, its numbers of objects, and which values depend on those."""
+    """What ties a sample's values together, as this update has left them so far.
 
-    known: Known
-    present: frozenset[str]
-    rewritten: frozenset[str] = frozenset()  # The fields among them that this update has given a value.
+    A mask must have its image's size, and labels a row for each box. So the image or the boxes can change in
+    those respects only together with every such value that the sample has.
+    """
+
+    known: Known  # Its size, and the number of boxes in each of its Boxes fields.
+    present: frozenset[str]  # Its values that give those, or depend on them.
+    rewritten: frozenset[str] = frozenset()  # Those that this update has changed.
 
 
 class Updates:
@@ -71,7 +75,8 @@ class Updates:
                 raise InputError("the value is missing.", key=key, field=name, hint=hint)
 
     def _row_of(self, key: str) -> int:
-        stored_key(key)
+        if not isinstance(key, str):
+            raise InputError(f"a sample is named by its key, which is a string, not by {key!r}.")
         row = next(self._existing.find(key), None)
         if row is None or row in self._removed:
             raise InputError("the dataset has no sample with this key.", key=key)
@@ -92,21 +97,12 @@ class Updates:
         counts = {name: len(value) for name, value in tied.items() if name in objects and value is not None}
         after = Known(sizes and sizes.stored, objects | counts)
         staying = before.present - tied.keys()
-        for name in sorted(staying):
-            self._check_still_fits(name, before.known, after)
+        misfits = {name: cause for name in sorted(staying) if (cause := _misfit(schema[name], before.known, after))}
+        for name, cause in misfits.items():
+            raise InputError(cause, field=name, hint=f"Write {', '.join(misfits)} too, in the same call.")
         present = staying | {name for name, value in tied.items() if value is not None}
         self._tied[row] = _Tied(after, present, before.rewritten | tied.keys())
         return checked
-
-    def _check_still_fits(self, name: str, before: Known, after: Known) -> None:
-        field, hint = self._encoder.schema[name], "Write this field too, in the same call."
-        if field.of and before.objects[field.of] != after.objects[field.of]:
-            cause = f"it has {before.objects[field.of]} rows, and {field.of!r} would have {after.objects[field.of]}."
-            raise InputError(cause, field=name, hint=hint)
-        if _refers_to_image(field) and before.size and before.size != after.size:
-            raise InputError(
-                f"it is of an image of {_sides(before.size)}, not {_sides(after.size)}.", field=name, hint=hint
-            )
 
     def _tied_as_stored(self, row: int) -> _Tied:
         existing, known = self._existing, known_of(self._existing, self._stored, row)
@@ -137,6 +133,15 @@ class Updates:
         is_image = not _refers_to_image(schema[new])
         if is_image and not np.array_equal(existing.shapes(new, slice(None), 2), existing.sizes(slice(None))):
             raise UsageError(f"the annotations belong to {old!r}, and would be taken for {new!r}'s.")
+
+
+def _misfit(field: Field, before: Known, after: Known) -> str | None:
+    """Why a value that stays would no longer suit its sample."""
+    if field.of and before.objects[field.of] != after.objects[field.of]:
+        return f"it has {before.objects[field.of]} rows, and {field.of!r} would have {after.objects[field.of]}."
+    if _refers_to_image(field) and before.size and before.size != after.size:
+        return f"it is of an image of {_sides(before.size)}, not {_sides(after.size)}."
+    return None
 
 
 def _refers_to_image(field: Field) -> bool:

@@ -11,8 +11,9 @@ from typing import Any, Self
 import numpy as np
 
 from shardrec.cpus import cores
-from shardrec.errors import InputError, ShardrecError, UsageError, located, whole
+from shardrec.errors import DamageError, InputError, ShardrecError, StorageError, UsageError, located, whole
 from shardrec.fields import Raster, Schema
+from shardrec.format.manifest import Manifest
 from shardrec.format.shard import Notes
 from shardrec.format.table import Record
 from shardrec.pixels.picture import Picture
@@ -20,6 +21,7 @@ from shardrec.storage import Location, open_store
 from shardrec.threads import ahead
 from shardrec.writer.commit import Commit
 from shardrec.writer.encoder import Encoder, stored_key
+from shardrec.writer.ledger import manifest_bytes
 from shardrec.writer.queue import QUEUE_BYTES, RecordQueue
 from shardrec.writer.rows import ExistingRows, NewRows
 from shardrec.writer.shard import SHARD_BYTES
@@ -130,6 +132,8 @@ class Writer:
             with self._queue.exclusive(), self._queue.or_abandon():
                 if self._updates:
                     self._updates.check_complete()
+                    if not (self._queue.rows or self._commit.changes_description):
+                        return self._queue.end(as_published=True)
                     return self._queue.publish(np.array(self._updates.rows))
                 self._leave_absent(self._rows.remaining(self._queue.rows))
                 self._queue.publish()
@@ -186,6 +190,15 @@ class CopyingWriter(Writer):
             with located(key=key):
                 self._encoder.check_stored(record, self._rows.known(key, 0))
         self._put(key, record)
+
+    def check_unchanged(self, sources: Sequence[Manifest]) -> None:
+        """Refuse to overwrite one of the datasets that are being copied, if it has changed since it was opened."""
+        store = self._commit.store
+        with suppress(DamageError):
+            current = Manifest.unpack(manifest_bytes(store) or b"")
+            if not self._commit.base and any(each.dataset == current.dataset and each != current for each in sources):
+                cause = "the dataset has changed since it was opened, and overwriting it would undo that."
+                raise StorageError(cause, file=store.url, hint="Open it again.")
 
     def keep_notes(self, notes: Notes) -> None:
         self._queue.notes = notes

@@ -62,5 +62,7 @@ def test_filtered_frame_selects_a_view_whatever_its_index(ds):
     assert ds[frame.label == "dog"].keys() == ["9"]
     assert ds[frame.age > 3].keys() == ["7"]
     assert len(ds[frame[:0]]) == 0
+    with pytest.raises(shardrec.UsageError, match="reordered"):
+        ds[frame.sort_values("key").height > 10]
     with pytest.raises(shardrec.UsageError, match="'key' column"):
         ds[frame[["height"]]]

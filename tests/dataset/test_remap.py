@@ -125,6 +125,11 @@ def test_class_zero_can_be_ignored_as_in_ade20k(tmp_path, codec, side):
     "field, ids, mapping, ignore, wanted",
     [
         (shardrec.Mask(), [0, 7, 8, 9], {0: None, 7: 0, 8: 1}, 255, [255, 0, 1, 9]),
+        (shardrec.Mask(ignore=0), [0, 7, 8], {0: None, 7: 0, 8: 1}, 255, [255, 0, 1]),
+        (shardrec.Mask(ignore=255), [0, 1, 255], {255: 0}, 255, [0, 1, 0]),
+        (shardrec.Mask(ignore=255), [0, 7, 255], {0: 255, 7: 0}, 255, [255, 0, 255]),
+        (shardrec.Mask(list("abc"), ignore=0), [0, 1, 2], {"a": "b"}, 255, [0, 0, 1]),
+        (shardrec.Mask(list("abc"), ignore=0), [0, 1, 2], {"b": "a"}, 0, [0, 0, 1]),
         (shardrec.Mask(list("abc"), ignore=0), [0, 1, 2], {"a": None}, 255, [255, 0, 1]),
         (shardrec.Mask(list("abc"), ignore=2), [0, 1, 2], {"a": None}, 1, [1, 0, 1]),
         (shardrec.Mask(list("abc"), ignore=-1, dtype="int16"), [0, 2, -1], {"a": None}, -1, [-1, 1, -1]),
@@ -133,6 +138,29 @@ def test_class_zero_can_be_ignored_as_in_ade20k(tmp_path, codec, side):
 def test_ignored_pixels_stay_ignored(tmp_path, field, ids, mapping, ignore, wanted):
     view = written(tmp_path, {"mask": field}, [{"mask": np.array([ids])}]).remap("mask", mapping)
     assert (view.schema["mask"].ignore, view[0]["mask"].tolist()) == (ignore, [wanted])
+
+
+def test_class_never_becomes_ignored_by_its_number_alone(tmp_path):
+    ds = written(tmp_path, {"mask": shardrec.Mask(ignore=0)}, [{"mask": np.array([[0, 7]])}])
+    with pytest.raises(shardrec.UsageError, match="would become 0, which marks ignored"):
+        ds.remap("mask", {7: 0})
+
+
+@pytest.mark.parametrize("ignores", [(0, None), (None, 0), (0, 255), (255, 0), (0, 1), (0, 0)])
+def test_joining_ignores_each_masks_own_pixels(tmp_path, ignores):
+    fields = [shardrec.Mask(list("abc"), ignore=ignore) for ignore in ignores]
+    parts = [written(tmp_path / str(n), {"mask": f}, [{"mask": np.array([[0, 1, 2]])}]) for n, f in enumerate(fields)]
+    both = shardrec.concat(parts)
+    for sample, ignore in zip(both, ignores):
+        counted = [id for id in sample["mask"][0].tolist() if id != both.schema["mask"].ignore]
+        assert counted == [id for id in range(3) if id != ignore]
+
+
+def test_classes_keep_their_ids_through_merging_and_joining(tmp_path):
+    first = written(tmp_path / "a", {"label": shardrec.Label(["bicycle", "dog"], ids=[2, 18])}, [{"label": 0}])
+    second = written(tmp_path / "b", {"label": shardrec.Label(["cow", "dog"], ids=[0, 1])}, [{"label": 0}])
+    assert first.remap("label", {"bicycle": "dog"}).schema["label"].ids == (18,)
+    assert shardrec.concat([first, second], classes="union").schema["label"].ids == (2, 18, 19)
 
 
 def test_names_give_the_order_and_classes_that_share_a_name_stay_apart(tmp_path):

@@ -1,5 +1,6 @@
 """Large images as overlapping tiles, and predictions put back together."""
 
+import itertools
 import pickle
 
 import numpy as np
@@ -105,10 +106,10 @@ def test_remapping_before_or_after_cutting_is_the_same(ds, tiles):
         assert len(after["masks"]) == len(after["boxes"]) <= 1 and after["mask"].max() <= 3
 
 
-def test_split_keeps_the_tiles_of_an_image_together(ds, tiles):
-    for seed in range(4):
-        held_out = {key.rpartition("@")[0] for key in tiles.split(0.5, seed)[1].keys()}  # noqa: SIM118
-        assert held_out == set(ds.split(0.5, seed)[1].keys())
+def test_split_keeps_the_tiles_of_an_image_together(ds, tiles, tmp_path):
+    for same, seed in itertools.product([tiles, tiles.save(tmp_path)], range(4)):
+        for own, whole in zip(same.split(0.5, seed), ds.split(0.5, seed)):
+            assert {key.rpartition("@")[0] for key in own.keys()} == set(whole.keys())  # noqa: SIM118
 
 
 @given(st.integers(20, 210), st.integers(30, 310), st.floats(0, 0.7), st.booleans())
@@ -116,7 +117,9 @@ def test_identity_model_put_back_together_equals_the_source(ds, height, width, s
     tiles = ds.select("image").tiles(height, width, overlap=(int(height * share), int(width * share)))
     loader = shardrec.Loader(tiles, 7, channels_first=channels_first)
     predictions = (image / np.float32(255) for batch in loader for image in batch["image"])
-    for (key, whole), wanted in zip(tiles.stitch(predictions, channels_first=channels_first), ds, strict=True):
+    for (key, whole), wanted in zip(
+        tiles.stitch(predictions, channels_first=channels_first, padded=True), ds, strict=True
+    ):
         assert key == wanted["key"]
         np.testing.assert_array_equal(
             np.moveaxis(whole, 0, 2) if channels_first else whole, wanted["image"] / np.float32(255)
@@ -138,10 +141,16 @@ def test_each_pixel_comes_from_the_tile_that_it_is_furthest_inside(ds):
         (lambda ds, tiles: tiles.tiles(32), "tiles already"),
         (lambda ds, tiles: ds.stitch([]), "only tiles"),
         (lambda ds, tiles: tiles[1:].stitch([]), "sample 'k@0': this view has only 23 of its 24"),
-        (lambda ds, tiles: list(tiles.stitch([np.zeros((64, 64))] * 33)), "33 predictions for 34"),
-        (lambda ds, tiles: list(tiles.stitch([np.zeros((64, 64))] * 35)), "more predictions"),
+        (lambda ds, tiles: list(tiles.stitch([np.zeros((64, 64))] * 33, padded=True)), "33 predictions for 34"),
+        (lambda ds, tiles: list(tiles.stitch([np.zeros((64, 64))] * 35, padded=True)), "more predictions"),
         (lambda ds, tiles: list(tiles.stitch([np.zeros((8, 8))])), r"shape \(8, 8\)"),
         (lambda ds, tiles: list(tiles.stitch([np.zeros((3, 64, 64))])), "channels_first"),
+        (lambda ds, tiles: list(tiles[25:28].stitch([np.zeros((64, 64))] * 3)), "padded=True. If it was resized"),
+        (
+            lambda ds, tiles: list(tiles.stitch([np.zeros((64, 64, n)) for n in (2, 3)])),
+            "differ in type or in channels",
+        ),
+        (lambda ds, tiles: list(tiles[:1].stitch([np.zeros((64, 64), np.uint8)], fill=np.nan)), "fill=nan"),
     ],
 )
 def test_what_would_go_wrong_is_refused(ds, tiles, attempt, words):

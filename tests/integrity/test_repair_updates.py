@@ -70,6 +70,21 @@ def test_update_that_is_lost_altogether_is_reported(folder):
     assert (report.complete, report.lost_changes, report.samples) == (False, 2, 3)
 
 
+def test_what_relied_on_a_lost_update_is_lost_too_or_made_optional(tmp_path):
+    schema = {"boxes": shardrec.Boxes(), "labels": shardrec.Labels()}
+    written(tmp_path, schema, [{"key": key, "boxes": [[0, 0, 1, 1]] * 2, "labels": [0, 0]} for key in "ab"])
+    before = contents(tmp_path)
+    changes = [{"key": "a", "boxes": [[0, 0, 1, 1]], "labels": [0], "age": 1}, {"key": "b", "age": 2}]
+    written(tmp_path, {"age": int}, changes, mode="update")
+    lost_files = contents(tmp_path).keys() - before.keys()
+    written(tmp_path, None, [{"key": "a", "labels": [1]}], mode="update")
+    for name in lost_files:
+        (tmp_path / name).unlink()
+    assert [problem.key for problem in shardrec.repair(tmp_path).lost] == ["a"]
+    (batch,) = shardrec.Loader(shardrec.open(tmp_path))
+    assert (batch["key"], batch["age_present"].tolist()) == (["b"], [False])
+
+
 @pytest.mark.parametrize("harm", ["merged", "manifest", "member"])
 def test_merged_index_is_verified_and_its_loss_costs_nothing(folder, harm):
     first_index = index_of(folder)

@@ -140,7 +140,7 @@ def test_new_field_that_is_not_optional_must_reach_every_sample(ds, tmp_path):
 @pytest.mark.parametrize(
     "schema, removed, words",
     [
-        (None, ["boxes"], "belongs to 'boxes'"),
+        (None, ["boxes"], "labels, masks belong to the boxes"),
         (None, ["colour"], "no field 'colour'"),
         (None, list(SCHEMA), "at least one field"),
         ({"label": shardrec.Label(["a"])}, [], "class tables differ"),
@@ -151,6 +151,34 @@ def test_schema_that_cannot_result_is_refused(ds, tmp_path, schema, removed, wor
     with pytest.raises(shardrec.ShardrecError, match=words):
         update(tmp_path, schema, remove_fields=removed)
     assert contents(tmp_path) == before
+
+
+def test_class_table_can_grow(ds, tmp_path):
+    with update(tmp_path, {"label": shardrec.Label(["day", "night", "dusk"])}) as writer:
+        writer.write({"label": "dusk"}, key="k1")
+    (tmp_path / "manifest.json").unlink()
+    shardrec.repair(tmp_path)
+    assert shardrec.open(tmp_path).containing("dusk").keys() == ["k1"]
+
+
+def test_update_of_nothing_leaves_no_trace(ds, tmp_path):
+    before = contents(tmp_path)
+    with update(tmp_path) as writer:
+        writer.close()
+    with pytest.raises(shardrec.MissingFileError):
+        update(tmp_path / "mistyped")
+    assert contents(tmp_path) == before
+
+
+def test_view_from_before_an_update_cannot_be_saved_over_it(ds, tmp_path):
+    with update(tmp_path) as writer:
+        writer.remove("k0")
+    with pytest.raises(shardrec.StorageError, match="would undo"):
+        ds.save(tmp_path, mode="overwrite")
+    shardrec.compact(tmp_path)
+    assert len(shardrec.open(tmp_path)) == 5
+    with pytest.raises(shardrec.MissingFileError, match="open it again"):
+        ds[1]
 
 
 def test_boxes_never_come_to_refer_to_an_image_of_another_size(tmp_path):
