@@ -9,8 +9,9 @@ from shardrec.errors import UsageError
 from shardrec.storage.base import DANGLING, Entry, Store
 from shardrec.storage.cache import Cache, CachedStore
 from shardrec.storage.local import LocalStore
+from shardrec.storage.urls import is_web, split_name
 
-__all__ = ["DANGLING", "Cache", "Entry", "Location", "Store", "open_store"]
+__all__ = ["DANGLING", "Cache", "Entry", "Location", "Store", "open_parent", "open_store"]
 
 Location: TypeAlias = str | os.PathLike[str] | Store
 
@@ -27,6 +28,16 @@ def open_store(
     return CachedStore(store, cache.folder, cache.max_bytes)
 
 
+def open_parent(url: str, storage_options: Mapping[str, Any] | None = None) -> tuple[Store, str]:
+    """The folder that holds what a URL names, and its name there."""
+    if is_web(url):
+        from shardrec.storage.remote import open_web_parent
+
+        return open_web_parent(url, storage_options or {})
+    folder, name = split_name(url)
+    return open_store(folder, storage_options), name
+
+
 def _locate(location: str, options: Mapping[str, Any]) -> Store:
     if location.startswith("file://"):
         from urllib.request import url2pathname
@@ -36,6 +47,6 @@ def _locate(location: str, options: Mapping[str, Any]) -> Store:
         from shardrec.storage.remote import open_remote
 
         return open_remote(location, options)
-    if re.match(r"(s3|gs|https?):[/\\]", location):
+    if re.match(r"(s3|gs|abfss?|az|hf|https?):[/\\]", location):
         raise UsageError("a URL needs two slashes after its scheme.", hint="Pass it as a string: a Path drops one.")
     return LocalStore(location)

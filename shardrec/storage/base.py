@@ -70,6 +70,10 @@ class Store(ABC):
     @abstractmethod
     def size(self, name: str) -> int: ...
 
+    def entry(self, name: str) -> Entry:
+        """A file's size and stamp. The stamp is empty where the store has none to give."""
+        return Entry(self.size(name), "")
+
     @abstractmethod
     def names(self) -> list[str]:
         """The files and folders directly inside, sorted. A missing folder has none."""

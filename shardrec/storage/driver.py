@@ -1,27 +1,24 @@
-"""Single requests to a remote folder, through any fsspec file system. HTTP and S3 have subclasses."""
+"""Single attempts at a request, through any fsspec file system. The schemes that need more have subclasses."""
 
 import asyncio
-import os
 import secrets
-import tempfile
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
-from contextlib import nullcontext
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError
+from contextlib import nullcontext, suppress
+from typing import Any, NamedTuple, TypeVar
 
 import fsspec
 
-from shardrec.errors import StorageError
 from shardrec.storage import network
 from shardrec.storage.base import Entry
-from shardrec.storage.local import temporary_file
-from shardrec.storage.retry import RangeIgnoredError, TransientError, retrying
+from shardrec.storage.failures import BadReplyError, Failure, RangeIgnoredError
+from shardrec.threads import check_stop
 
 T = TypeVar("T")
 
 IN_FLIGHT = 64
-_TIDY_SECONDS = 2
-_STAMPS = ("etag", "ETag", "generation", "mtime", "last_modified", "modify", "created")
+_STAMPS = ("etag", "ETag", "generation", "blob_id", "xet_hash", "mtime", "last_modified", "modify", "created")
 
 
 class RangeReply(NamedTuple):
@@ -32,125 +29,147 @@ class RangeReply(NamedTuple):
 
 
 class Driver:
-    """One process's connection to `url`, which paths are relative to. The caller retries all methods but `upload`."""
+    """One process's file system for `origin`, which paths are relative to."""
 
-    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        self.url, self.options = url, options
+    def __init__(self, origin: str, options: Mapping[str, Any]) -> None:
+        self.origin, self.options = origin, options
         self.slots = asyncio.Semaphore(IN_FLIGHT)
-        self._connecting = threading.Lock()
+        self._lock = threading.Lock()
         self._connection: tuple[Any, str] | None = None
 
     @classmethod
     def split(cls, url: str) -> tuple[str, str]:
-        """The part of a URL that a connection is made to, and the path below it."""
+        """A URL's origin, and the path below it."""
         return url, ""
 
-    def retrying(self, request: Callable[[], Awaitable[T]], file: str, size: int | None = 0) -> Coroutine[Any, Any, T]:
-        return retrying(request, self.slots, file, self.url, size)
+    @classmethod
+    def join(cls, folder: str, name: str) -> str:
+        return f"{folder}/{name}".strip("/")
+
+    def connect(self) -> tuple[Any, str]:
+        """The file system, and the origin's path in it."""
+        return fsspec.url_to_fs(self.origin, **self.options)
+
+    def prepare(self, fs: Any) -> None:
+        """Runs before each call of the file system."""
+        fs.invalidate_cache()
+
+    def forget(self, path: str) -> None:
+        """Drop what is remembered about a file."""
 
     async def fetch(self, path: str, offset: int, size: int) -> RangeReply:
         def fetch(fs: Any, path: str) -> RangeReply:
             try:
                 data = fs.cat_file(path, start=offset, end=offset + size)
-            except Exception:
-                # Some drivers raise for a range past the end.
-                if (total := fs.size(path)) <= offset:
-                    return RangeReply(b"", total)
-                raise
+            except Exception as error:
+                # Drivers have many errors for a range past the end.
+                failure = Failure(error)
+                if failure.may_pass or failure.status not in (None, 416) or fs.size(path) > offset:
+                    raise
+                return RangeReply(b"", None)
             if len(data) > size:
                 raise RangeIgnoredError
-            if len(data) == size:
-                return RangeReply(data, None)
-            if (total := fs.size(path)) >= offset + size:
-                raise TransientError(f"the reply held {len(data):,} of {size:,} bytes")
-            return RangeReply(b"", total)
+            if len(data) < size and fs.size(path) < offset + size:
+                return RangeReply(b"", None)
+            return RangeReply(check_length(data, size), None)
 
-        return await self._call(fetch, path)
+        return await self.call(fetch, path)
 
     async def whole(self, path: str) -> bytes:
-        return await self._call(lambda fs, path: fs.cat_file(path), path)
+        return await self.call(lambda fs, path: fs.cat_file(path), path)
 
-    async def size(self, path: str) -> int:
-        info = await self._call(lambda fs, path: fs.info(path), path)
+    async def entry(self, path: str) -> Entry:
+        info = await self.call(lambda fs, path: fs.info(path), path)
         if info["type"] == "directory":
             raise FileNotFoundError
-        return info["size"]
+        return _entry(info)
 
     async def names(self, path: str) -> list[str]:
         def names(fs: Any, path: str) -> list[str]:
             found = (name.strip("/") for name in fs.ls(path, detail=False))
             return [name.rpartition("/")[2] for name in found if name != path.strip("/")]
 
-        return await self._call(names, path)
+        return await self.call(names, path)
 
     async def walk(self, path: str) -> dict[str, Entry]:
         def walk(fs: Any, path: str) -> dict[str, Entry]:
             prefix = f"{path.strip('/')}/".lstrip("/")
+            # Consoles mark a folder with an empty object whose name ends in a slash.
             return {
-                name.lstrip("/").removeprefix(prefix): Entry(info["size"], _stamp(info))
+                name.lstrip("/").removeprefix(prefix): _entry(info)
                 for name, info in fs.find(path, detail=True).items()
                 if name.lstrip("/").startswith(prefix) and not name.endswith("/")
             }
 
-        return await self._call(walk, path)
+        return await self.call(walk, path)
 
     async def delete(self, path: str) -> None:
-        await self._call(lambda fs, path: fs.rm_file(path), path)
+        await self.call(lambda fs, path: fs.rm_file(path), path)
 
-    def upload(self, path: str, file: str, confirm: Callable[[], None]) -> Iterator[BinaryIO]:
-        """The generator behind `Store.create`. `confirm` is called last before the file appears, and may raise."""
-        temporary = f"{path}.{secrets.token_hex(4)}.tmp"
+    async def upload(self, path: str, source: str) -> None:
+        def stop_if_abandoned(*progress: object, **more: object) -> None:
+            if abandoned.is_set():
+                raise CancelledError
 
-        def send(fs: Any, target: str) -> None:
-            # The asynchronous drivers are object stores, where making a folder would make a bucket.
-            if not fs.async_impl:
-                fs.makedirs(target.rpartition("/")[0], exist_ok=True)
-            fs.put_file(spool_path, target)
-
-        def publish(fs: Any, source: str) -> None:
-            target = source.rsplit(".", 2)[0]
-            # The reply to an earlier attempt may have been lost.
-            if fs.exists(source) or fs.size(target) != size:
-                fs.mv(source, target)
-
-        # The data goes to a local file first, because a driver's open file cannot carry on after a failure.
+        abandoned, progress = threading.Event(), fsspec.Callback(hooks={"stop": stop_if_abandoned})
         try:
-            descriptor, spool_path = tempfile.mkstemp(prefix="shardrec-")
-            os.close(descriptor)
-            with temporary_file(spool_path) as spool:
-                yield spool
-                size = spool.tell()
-                spool.close()
-                try:
-                    network.run(self.retrying(lambda: self._call(send, temporary), file, size))
-                    confirm()
-                    network.run(self.retrying(lambda: self._call(publish, temporary), file, size))
-                except BaseException:
-                    self.tidy(lambda: self.delete(temporary))
-                    raise
-        except OSError as error:
-            raise StorageError(f"{error.strerror or error}.", file=file) from None
+            await self.call(lambda fs, path: self.put(fs, path, source, progress), path)
+        finally:
+            abandoned.set()
 
-    def tidy(self, request: Callable[[], Awaitable[object]]) -> None:
-        """Make one short attempt at cleaning up after a failure, without hiding or delaying that failure."""
+    def put(self, fs: Any, path: str, source: str, progress: fsspec.Callback) -> None:
+        """Upload a local file so that it appears whole or not at all."""
+        if fs.async_impl:  # The asynchronous drivers are those of object stores, where an upload does just that.
+            return fs.put_file(source, path, callback=progress)
+        temporary = f"{path}.{secrets.token_hex(4)}.tmp"
+        try:
+            fs.makedirs(path.rpartition("/")[0], exist_ok=True)
+            fs.put_file(source, temporary)
+            check_stop()
+            fs.mv(temporary, path)
+        except Exception:
+            with suppress(Exception):
+                fs.rm_file(temporary)
+            raise
 
-        async def attempt() -> None:
-            await asyncio.wait_for(request(), _TIDY_SECONDS)
+    async def call(self, function: Callable[[Any, str], T], path: str) -> T:
+        """`function(file system, the path in it)`, on a thread."""
 
-        network.LoopTask(attempt()).ends_within(_TIDY_SECONDS)
-
-    async def _call(self, function: Callable[[Any, str], T], path: str) -> T:
         def call() -> T:
-            with self._connecting:
-                self._connection = self._connection or fsspec.url_to_fs(self.url, **self.options)
+            with self._lock:
+                if self._connection is None:
+                    self._connection = self.connect()
+                    network.current().file_systems.append(self._connection[0])
             fs, root = self._connection
             # A blocking driver, such as FTP's, has one connection and cannot serve two threads.
-            with nullcontext() if fs.async_impl else self._connecting:
-                fs.invalidate_cache()
+            with nullcontext() if fs.async_impl else self._lock:
+                check_stop()
+                self.prepare(fs)
                 return function(fs, f"{root.rstrip('/')}/{path}" if path and root else path or root)
 
         return await network.on_thread(call)
 
 
-def _stamp(info: Mapping[str, Any]) -> str:
-    return next((str(info[name]) for name in _STAMPS if info.get(name)), "")
+class BucketDriver(Driver):
+    """A driver whose origin is the bucket, so that all folders in it share a file system."""
+
+    @classmethod
+    def split(cls, url: str) -> tuple[str, str]:
+        scheme, _, rest = url.partition("://")
+        bucket, _, path = rest.partition("/")
+        return f"{scheme.lower()}://{bucket}", path.strip("/")
+
+    def settings(self) -> dict[str, Any]:
+        """The user's options, for a file system of our own that runs on our loop and remembers no listing."""
+        fixed = {"asynchronous": False, "skip_instance_cache": True, "use_listings_cache": False}
+        return {**self.options, **fixed, "loop": network.current().loop}
+
+
+def check_length(data: bytes, count: int) -> bytes:
+    if len(data) != count:
+        raise BadReplyError(f"the reply held {len(data):,} of {count:,} bytes")
+    return data
+
+
+def _entry(info: Mapping[str, Any]) -> Entry:
+    return Entry(info["size"], next((str(info[name]) for name in _STAMPS if info.get(name)), ""))

@@ -81,6 +81,15 @@ class Lease:
         """Raise if the claim lapsed, as when a machine sleeps, and another writer has been here since."""
         if time.time() - self._renewed > LEASE / 2:
             self._renew()
+        self._check_not_lost()
+
+    def confirm_claim(self) -> None:
+        """Raise if another writer has removed the claim. A renewal that an outage held up must not put it back."""
+        if time.time() - self._renewed > LEASE / 2 and self._name not in self._claims.names():
+            self._lost = True
+        self._check_not_lost()
+
+    def _check_not_lost(self) -> None:
         if self._lost:
             raise StorageError("another writer took over while this one was out of touch.", file=self._url)
 

@@ -1,50 +1,65 @@
 """A folder behind an fsspec URL."""
 
 import asyncio
+import importlib
+import os
+import sys
+import tempfile
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, BinaryIO, TypeVar
 
 import fsspec
 
-from shardrec.errors import MissingExtraError, MissingFileError, UsageError, require
-from shardrec.storage import network
+from shardrec.errors import MissingExtraError, MissingFileError, StorageError, UsageError, require
+from shardrec.storage import network, retry, urls
 from shardrec.storage.base import LOCK, Entry, Store
-from shardrec.storage.driver import IN_FLIGHT, Driver
+from shardrec.storage.driver import IN_FLIGHT, Driver, RangeReply
 from shardrec.storage.lease import Lease
+from shardrec.storage.local import temporary_file
 from shardrec.storage.ranges import LONGEST_READ, read_joined
-from shardrec.storage.urls import public
 
 T = TypeVar("T")
 
 _BYTES_IN_FLIGHT = 64 << 20
+_SLOWEST = 10_000  # Bytes a second. A read that only trickles has timed out too.
+_RELEASE_SECONDS = 2
+# The schemes that have a driver of their own: its module and class, the package it needs, and the extra with that.
+_DRIVERS = {
+    ("http", "https"): ("web", "HttpDriver", "aiohttp", "http"),
+    ("s3", "s3a"): ("s3", "S3Driver", "s3fs", "s3"),
+    ("gs", "gcs"): ("gcs", "GcsDriver", "gcsfs", "gcs"),
+    ("abfs", "abfss", "az"): ("azure", "AzureDriver", "adlfs", "azure"),
+    ("hf",): ("hub", "HubDriver", "huggingface_hub", "hf"),
+}
+_origins: dict[object, retry.Origin] = {}  # Unlike drivers, these pass to a forked child.
 
 
 def open_remote(url: str, options: Mapping[str, Any]) -> "RemoteStore":
-    shown = public(url)
+    shown = urls.public(url)
     scheme = url.partition("://")[0].lower()
     if "?" in url and not scheme.endswith(("http", "https")) and "::" not in url:
         raise UsageError("only an HTTP URL can have a query.", file=shown, hint="Use storage_options.")
     kind = _driver_for(scheme)
-    origin, folder = kind.split(url)
-    return RemoteStore(shown, kind, origin, folder, dict(options))
+    return RemoteStore(shown, kind, *kind.split(url), dict(options))
+
+
+def open_web_parent(url: str, options: Mapping[str, Any]) -> tuple["RemoteStore", str]:
+    folder, name = urls.split_name(url)
+    store = open_remote(folder, options)
+    store.spellings[name] = store.kind.split(url)[1]
+    return store, name
 
 
 def _driver_for(scheme: str) -> type[Driver]:
     purpose = f"Using {scheme}:// URLs"
-    if scheme in ("http", "https"):
-        require("aiohttp", "http", purpose)
-        from shardrec.storage.web import HttpDriver
-
-        return HttpDriver
-    if scheme in ("s3", "s3a"):
-        require("s3fs", "s3", purpose)
-        from shardrec.storage.s3 import S3Driver
-
-        return S3Driver
-    if scheme in ("gs", "gcs"):
-        require("gcsfs", "gcs", purpose)
+    for schemes, (module, name, package, extra) in _DRIVERS.items():
+        if scheme in schemes:
+            require(package, extra, purpose)
+            require("aiohttp", extra, purpose)
+            return getattr(importlib.import_module(f"shardrec.storage.{module}"), name)
     try:
         for protocol in scheme.split("::"):
             fsspec.get_filesystem_class(protocol)
@@ -55,20 +70,31 @@ def _driver_for(scheme: str) -> type[Driver]:
     return Driver
 
 
+@dataclass(eq=False, repr=False)
 class RemoteStore(Store):
-    """A store holds no connection. Each process makes one for an origin, and all its stores share that."""
+    """A store holds no connection. Each process makes one driver for an origin, and all its stores share that."""
+
+    url: str
+    kind: type[Driver]
+    origin: str
+    folder: str
+    options: dict[str, Any]
+    # The paths of files that the user named in a URL, whose signature may depend on how they were escaped.
+    spellings: dict[str, str] = field(default_factory=dict)
+    has_answered: bool = False  # Whether the origin had answered the process that pickled this store.
 
     gap = 256 << 10
     read_size = LONGEST_READ
 
-    def __init__(self, url: str, kind: type[Driver], origin: str, folder: str, options: dict[str, Any]) -> None:
-        self.url = url
-        self._kind, self._origin, self._folder, self._options = kind, origin, folder, options
-        self._key = (kind, origin, repr(options))
-        self._lease: Lease | None = None
+    def __post_init__(self) -> None:
+        self._key = (self.kind, self.origin, repr(self.options))
+        self._history = _origins.setdefault(self._key, retry.Origin())
+        self._history.has_answered |= self.has_answered
+        self._confirm: Callable[[], None] | None = None  # Raises unless this store may still be written to.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RemoteStore, (self.url, self._kind, self._origin, self._folder, self._options)
+        place = (self.url, self.kind, self.origin, self.folder, self.options, self.spellings)
+        return RemoteStore, (*place, self._history.has_answered)
 
     def __repr__(self) -> str:
         return f"RemoteStore({self.url!r})"
@@ -76,8 +102,12 @@ class RemoteStore(Store):
     def parallel_reads(self, value_bytes: float) -> int:
         return max(2, min(IN_FLIGHT, int(_BYTES_IN_FLIGHT // max(value_bytes, 1))))
 
-    def child(self, name: str) -> Store:
-        return RemoteStore(self.path(name), self._kind, self._origin, self._locate(name), self._options)
+    def child(self, name: str) -> "RemoteStore":
+        return replace(self, url=self.path(name), folder=self.locate(name), spellings={})
+
+    def locate(self, name: str) -> str:
+        """A file's path, as the driver takes it."""
+        return self.spellings.get(name) or self.kind.join(self.folder, name)
 
     def read(self, name: str, offset: int, size: int) -> bytes:
         return network.run(self._read(name, int(offset), int(size)))
@@ -85,62 +115,105 @@ class RemoteStore(Store):
     def read_ranges(self, name: str, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
         return read_joined(lambda *runs: network.run(self._read_all(name, *runs)), offsets, sizes, self.gap)
 
+    def forget(self, name: str) -> None:
+        if driver := network.current().drivers.get(self._key):
+            driver.forget(self.locate(name))
+
     def read_file(self, name: str) -> bytes:
-        return self._request(self._driver().whole, name, size=None)
+        return self._request(self.kind.whole, name)
 
     def size(self, name: str) -> int:
-        return self._request(self._driver().size, name)
+        return self.entry(name).size
+
+    def entry(self, name: str) -> Entry:
+        return self._request(self.kind.entry, name)
 
     def names(self) -> list[str]:
         with suppress(MissingFileError):
-            return sorted(set(self._request(self._driver().names, "", size=None)) - {LOCK})
+            return sorted(set(self._request(self.kind.names, "")) - {LOCK})
         return []
 
     def walk(self) -> dict[str, Entry]:
-        files = self._request(self._driver().walk, "", size=None)
+        files = self._request(self.kind.walk, "")
         return {name: entry for name, entry in files.items() if LOCK not in name.split("/")[:-1]}
 
     @contextmanager
     def create(self, name: str) -> Iterator[BinaryIO]:
-        yield from self._driver().upload(self._locate(name), self.path(name), self._confirm)
+        # The data goes to a local file first, because a driver's open file cannot carry on after a failure.
+        try:
+            descriptor, spool_path = tempfile.mkstemp(prefix="shardrec-")
+            os.close(descriptor)
+            with temporary_file(spool_path) as spool:
+                yield spool
+                spool.close()
+                self._change(partial(self.kind.upload, source=spool_path), name)
+        except OSError as error:
+            raise StorageError(f"{error.strerror or error}.", file=self.path(name)) from None
 
     def delete(self, name: str) -> None:
-        self._confirm()
         with suppress(MissingFileError):
-            self._request(self._driver().delete, name)
+            self._change(self.kind.delete, name)
 
     @contextmanager
     def lock(self) -> Iterator[object]:
-        def release(name: str) -> None:
-            self._driver().tidy(lambda: self._driver().delete(self._locate(f"{LOCK}/{name}")))
+        async def remove(name: str) -> None:
+            await asyncio.wait_for(self._driver().delete(claims.locate(name)), _RELEASE_SECONDS)
 
-        with Lease(self.child(LOCK), self.url, release) as lease:
-            self._lease = lease
+        def release(name: str) -> None:
+            """One short attempt, which must not hide or delay a failure. It is made even after `check_stop`."""
+            with suppress(Exception):
+                asyncio.run_coroutine_threadsafe(remove(name), network.current().loop).result(_RELEASE_SECONDS)
+
+        claims = self.child(LOCK)
+        with Lease(claims, self.url, release) as lease:
+            self._confirm, claims._confirm = lease.confirm, lease.confirm_claim
             try:
                 yield lease
             finally:
-                self._lease = None
-
-    def _confirm(self) -> None:
-        if self._lease:
-            self._lease.confirm()
-
-    def _locate(self, name: str) -> str:
-        return f"{self._folder}/{name}".strip("/")
+                self._confirm = None
 
     def _driver(self) -> Driver:
-        return network.shared(self._key, lambda: self._kind(self._origin, self._options))
+        """This is called on the loop only, so no two are made."""
+        drivers = network.current().drivers
+        if self._key not in drivers:
+            drivers[self._key] = self.kind(self.origin, self.options)
+        return drivers[self._key]
 
-    def _request(self, method: Callable[[str], Awaitable[T]], name: str, size: int | None = 0) -> T:
-        return network.run(self._driver().retrying(lambda: method(self._locate(name)), self.path(name), size))
+    async def _retrying(self, attempt: Callable[[Any, str], Awaitable[T]], name: str, once: bool = False) -> T:
+        path = self.locate(name)
+        scrub = partial(urls.scrub, url=f"{self.origin}/{path}", options=self.options)
+        return await self._history.retrying(lambda: attempt(self._driver(), path), self.path(name), scrub, once)
+
+    def _request(self, attempt: Callable[[Any, str], Awaitable[T]], name: str) -> T:
+        # A writer that tidies up after Ctrl-C must not sit out the outage that the user gave up on.
+        return network.run(self._retrying(attempt, name, once=isinstance(sys.exception(), KeyboardInterrupt)))
+
+    def _change(self, change: Callable[[Any, str], Awaitable[None]], name: str) -> None:
+        async def attempt(driver: Driver, path: str) -> None:
+            if self._confirm:  # Another writer may have taken over since the last attempt.
+                await network.on_thread(self._confirm, name="lease")
+            await change(driver, path)
+            driver.forget(path)
+
+        def refuse() -> None:
+            raise StorageError("an interrupted change may still take effect, so no other is made.")
+
+        try:
+            self._request(attempt, name)
+        except KeyboardInterrupt:
+            # Tidying up could otherwise delete the shards of a manifest that is about to arrive.
+            self._confirm = self._confirm and refuse
+            raise
 
     async def _read(self, name: str, offset: int, size: int) -> bytes:
-        driver, path, end = self._driver(), self._locate(name), offset + size
-        pieces: list[bytes] = []
+        async def attempt(driver: Driver, path: str) -> RangeReply:
+            async with driver.slots, asyncio.timeout(2 * retry.TIMEOUT + size / _SLOWEST):
+                return await driver.fetch(path, offset, end - offset)
+
+        end, pieces = offset + size, []
         # A server may send less than was asked for, and say so.
         while offset < end:
-            request = partial(driver.fetch, path, offset, end - offset)
-            data, total = await driver.retrying(request, self.path(name), end - offset)
+            data, total = await self._retrying(attempt, name)
             if not data or (total is not None and total < end):
                 raise self.cut_short(name, end)
             pieces.append(data)

@@ -1,105 +1,112 @@
-"""Which failed requests are tried again, for how long, and how the last failure is reported."""
+"""How long failed requests are tried again, and what is said meanwhile."""
 
-import asyncio
+import logging
+import math
+import os
 import random
+from asyncio import sleep
 from collections.abc import Awaitable, Callable
-from http.client import responses
+from time import monotonic
 from typing import TypeVar
+from urllib.request import getproxies
 
-from shardrec.errors import MissingFileError, ShardrecError, StorageError
-from shardrec.storage.urls import scrub
+import tenacity
+
+from shardrec.errors import ShardrecError, UsageError
+from shardrec.storage.failures import Failure, RangeIgnoredError
 
 T = TypeVar("T")
 
-ATTEMPTS = 8
-PAUSE = 0.1  # Seconds before the second attempt. It doubles each time.
-LONGEST_PAUSE = 15.0
-TIMEOUT = 15.0  # Seconds of silence.
-SLOWEST = 10_000  # Bytes a second. A transfer that only trickles has timed out too.
-
-_PASSING_STATUSES = {408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524}
-# Errors are known by name, because each driver has its own classes and most drivers are not installed.
-_PASSING_ERRORS = {
-    *("ConnectionError", "EOFError", "TimeoutError", "TransientError"),
-    *("ClientConnectionError", "ClientPayloadError"),  # aiohttp
-    *("HTTPClientError", "IncompleteReadError", "FlexibleChecksumError", "ResponseParserError"),  # botocore
-}
-_LASTING_ERRORS = {"ClientSSLError", "SSLError"}
+ATTEMPTS = 5
+PART_ATTEMPTS = 3  # For one part of an upload, before the whole file is started again.
+PAUSE = 0.1  # Before the second attempt. It doubles each time. All times here are in seconds.
+TIMEOUT = 15.0  # Of silence.
+CONNECT_TIMEOUT = 5.0
+_PATIENCE = 600
+_PATIENCE_WITH_STRANGERS = 10
+_LONGEST_PAUSE = 15
+_LONGEST_STATED_WAIT = 3600
+_BETWEEN_WARNINGS = 30
 _jitter = random.SystemRandom()  # Leaves the user's seeded generator alone.
+_log = logging.getLogger("shardrec")
 
 
-class StatusError(Exception):
-    """An HTTP reply that is not the data. `pause` is how long the server asked us to wait."""
-
-    def __init__(self, status: int, pause: float = 0) -> None:
-        super().__init__(f"the server answered {status} {responses.get(status, '')}")
-        self.status, self.pause = status, pause
-
-
-class TransientError(Exception):
-    """A reply that is wrong, though the next may be right."""
-
-
-class RangeIgnoredError(TransientError):
-    """The server sent the whole file. A proxy may do so only while it fills its cache, so this is retried."""
+class Origin:
+    """What the requests to one host or bucket have learnt about it."""
 
     def __init__(self) -> None:
-        super().__init__("the server ignores Range requests, so each sample would cost a whole file")
+        self.has_answered = False
+        self._resume_at = self._warned_at = -math.inf
 
+    async def retrying(
+        self, request: Callable[[], Awaitable[T]], file: str, scrub: Callable[[str], str], once: bool = False
+    ) -> T:
+        """The result of `request`, or a `StorageError` that names `file`. `scrub` takes credentials out of a text."""
+        started, failures = monotonic(), list[Failure]()
 
-def status_of(error: BaseException) -> int | None:
-    """The HTTP status behind a driver's error."""
-    for link in (error, error.__cause__):
-        if isinstance(reply := getattr(link, "response", None), dict):
-            # S3 reports an upload that went quiet as a 400.
-            quiet = reply.get("Error", {}).get("Code") == "RequestTimeout"
-            return 408 if quiet else reply.get("ResponseMetadata", {}).get("HTTPStatusCode")
-        for name in ("status", "status_code", "code"):
-            if isinstance(status := getattr(link, name, None), int):
-                return status
-    return None
-
-
-def is_transient(error: BaseException) -> bool:
-    kinds = {kind.__name__ for kind in type(error).__mro__}
-    return status_of(error) in _PASSING_STATUSES or bool(kinds & _PASSING_ERRORS and not kinds & _LASTING_ERRORS)
-
-
-async def retrying(
-    request: Callable[[], Awaitable[T]], slots: asyncio.Semaphore, file: str, url: str, size: int | None
-) -> T:
-    """The result of `request`, or a `StorageError` that names `file` and shows no credential of `url`.
-
-    `size` is how many bytes it moves. Where that is unknown, only the driver's own time-outs apply.
-    """
-    attempt = ignored = 0
-    while True:
-        attempt += 1
-        try:
-            async with slots, asyncio.timeout(None if size is None else 2 * TIMEOUT + size / SLOWEST):
+        async def attempt() -> T:
+            while not once and (wait := self._resume_at - monotonic()) > 0:
+                await sleep(wait)
+            try:
                 return await request()
+            except Exception as error:
+                failures.append(Failure(error))
+                self._learn(failures[-1])
+                raise
+
+        def try_again(error: BaseException) -> bool:
+            return not once and isinstance(error, Exception) and self._is_worth(failures, monotonic() - started)
+
+        def warn(state: tenacity.RetryCallState) -> None:
+            waited, now = monotonic() - started, monotonic()
+            # A fault that passes within a second is not worth a line.
+            if self.has_answered and waited + state.upcoming_sleep > 1 and now > self._warned_at + _BETWEEN_WARNINGS:
+                self._warned_at, cause = now, scrub(failures[-1].text)
+                text = f"{cause}. Trying again in {math.ceil(state.upcoming_sleep)} s, after {waited:.0f} s so far."
+                _log.warning("%s", ShardrecError(text, file=file))
+
+        def pause(state: tenacity.RetryCallState) -> float:
+            doubled = min(PAUSE * 2 ** min(len(failures) - 1, 30), _LONGEST_PAUSE)
+            return max(doubled * _jitter.uniform(0.5, 1.5), failures[-1].stated_wait)
+
+        retry = tenacity.retry_if_exception(try_again)
+        try:
+            result: T = await tenacity.AsyncRetrying(sleep, retry=retry, wait=pause, before_sleep=warn)(attempt)
+            self.has_answered = True
+            return result
         except ShardrecError as error:
-            error.at(file=file)
-            raise
-        except Exception as error:
-            failure = error
+            raise error.at(file=file) from None
+        except Exception:
+            last = failures[-1]
         # Raising outside the handler keeps the driver's error, which may quote the URL, from being chained to ours.
-        ignored += isinstance(failure, RangeIgnoredError)
-        if not is_transient(failure) or attempt >= ATTEMPTS or ignored >= 3:
-            raise _named(failure, attempt, url).at(file=file)
-        pause = max(PAUSE * 2 ** (attempt - 1) * _jitter.uniform(0.5, 1.5), getattr(failure, "pause", 0))
-        await asyncio.sleep(min(pause, LONGEST_PAUSE))
+        cause = scrub(last.text) + (f", and asks to wait {last.stated_wait:,.0f} s" if last.stated_wait else "")
+        raise last.as_error(cause, len(failures)).at(file=file)
+
+    def _learn(self, failure: Failure) -> None:
+        # A proxy answers with these statuses for a host that does not exist.
+        from_proxy = failure.status in (502, 503, 504) and not failure.stated_wait and has_proxy()
+        if (failure.status and not from_proxy) or isinstance(failure.error, FileNotFoundError):
+            self.has_answered = True
+        if failure.may_pass and 0 < failure.stated_wait <= _LONGEST_STATED_WAIT:
+            self._resume_at = max(self._resume_at, monotonic() + failure.stated_wait)
+
+    def _is_worth(self, failures: list[Failure], waited: float) -> bool:
+        """Whether to make another attempt after these failures."""
+        last, attempts = failures[-1], len(failures)
+        ranges_ignored = sum(isinstance(failure.error, RangeIgnoredError) for failure in failures)
+        if not last.may_pass or last.stated_wait > _LONGEST_STATED_WAIT or ranges_ignored >= 3:
+            return False
+        if self.has_answered:
+            return attempts < ATTEMPTS or waited < _patience()
+        return attempts == 1 or (attempts < ATTEMPTS and waited < _PATIENCE_WITH_STRANGERS)
 
 
-def _named(error: Exception, attempts: int, url: str) -> StorageError:
-    status = status_of(error)
-    cause = scrub(str(error), url).strip().rstrip(".") or type(error).__name__
-    if status == 404 or isinstance(error, FileNotFoundError):
-        return MissingFileError(f"{cause}." if status else "no such file.")
-    if status in (401, 403) or isinstance(error, PermissionError):
-        return StorageError(f"access is denied: {cause}.", hint="Check the credentials and what they allow.")
-    if isinstance(error, RangeIgnoredError):
-        return StorageError(f"{cause}.", hint="Use a server that supports Range, or download the folder.")
-    if isinstance(error, TimeoutError) or "Timeout" in type(error).__name__:
-        cause = "the request timed out"
-    return StorageError(f"gave up after {attempts} attempts: {cause}." if attempts > 1 else f"{cause}.")
+def has_proxy() -> bool:
+    return bool(getproxies().keys() & {"http", "https"})
+
+
+def _patience() -> float:
+    try:
+        return float(os.environ.get("SHARDREC_RETRY_SECONDS") or _PATIENCE)
+    except ValueError:
+        raise UsageError("SHARDREC_RETRY_SECONDS must be a number.") from None

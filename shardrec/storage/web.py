@@ -1,9 +1,13 @@
-"""Reading over HTTP. fsspec's own ranged read takes any reply on trust, so this one checks it."""
+"""Reading over HTTP. fsspec takes any reply on trust, so its session gets a guard that checks each one."""
 
+import asyncio
+import io
 import re
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, BinaryIO
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cache
+from typing import Any, NoReturn
 from urllib.parse import quote
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from fsspec.implementations.http import HTTPFileSystem
@@ -12,110 +16,178 @@ from yarl import URL
 from shardrec.errors import StorageError
 from shardrec.storage import network, retry
 from shardrec.storage.base import Entry
-from shardrec.storage.driver import Driver, RangeReply
-from shardrec.storage.retry import RangeIgnoredError, StatusError, TransientError
+from shardrec.storage.driver import Driver, RangeReply, check_length
+from shardrec.storage.failures import BadReplyError, Failure, RangeIgnoredError, StatusError
 
-_CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+|\*)")
-_BUFFER = 1 << 20  # aiohttp pauses and resumes the socket each time its buffer fills.
+Send = Callable[[aiohttp.ClientRequest], Awaitable[aiohttp.ClientResponse]]
+
 _AS_TYPED = "%/?:@!$&'()*+,;=[]"  # A signature covers the URL as it is written.
+_HARMLESS_HEADERS = {"accept", "accept-encoding", "cache-control", "host", "range", "user-agent"}
+_BUFFER = 1 << 20  # aiohttp pauses and resumes the socket each time its buffer fills.
+_MOST_LINKS = 50_000
 
 
-def range_header(offset: int, size: int) -> str:
-    return f"bytes={offset}-{offset + size - 1}"
-
-
-def check_range(content_range: str | None, length: int | None, offset: int, size: int) -> tuple[int, int | None]:
-    """How many of the wanted bytes a reply holds, and the file's size. A reply with any other bytes is refused."""
-    if content_range is None:
-        if length is None or (length and offset) or length > size:
+def check_range(asked: str, status: int, headers: Mapping[str, str]) -> tuple[int, int | None]:
+    """How many bytes of the range `asked` a reply holds, and the file's size. One with other bytes is refused."""
+    first, last = map(int, asked.removeprefix("bytes=").split("-"))
+    length = int(headers["content-length"]) if "content-length" in headers else None
+    if status == 200 and "content-range" not in headers:
+        if length is None or (length and first) or length > last + 1 - first:
             raise RangeIgnoredError
         return length, length
-    match = _CONTENT_RANGE.fullmatch(content_range)
-    count = int(match[2]) + 1 - offset if match and int(match[1]) == offset else 0
-    if not match or not 0 < count <= size or length not in (None, count):
-        raise TransientError("the server sent a different range from the one asked for")
-    return count, None if match[3] == "*" else int(match[3])
+    sent = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+|\*)", headers.get("content-range", ""))
+    count = int(sent[2]) + 1 - first if sent and int(sent[1]) == first else 0
+    if not sent or not 0 < count <= last + 1 - first or length not in (None, count):
+        raise BadReplyError("the server sent a different range from the one asked for")
+    return count, None if sent[3] == "*" else int(sent[3])
 
 
-def check_length(data: bytes, count: int) -> bytes:
-    if len(data) != count:
-        raise TransientError(f"the reply held {len(data):,} of {count:,} bytes")
-    return data
+def timeout() -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(sock_connect=retry.CONNECT_TIMEOUT, sock_read=retry.TIMEOUT)
+
+
+class Guard:
+    """An aiohttp middleware, which sees each request of a redirect. Only the origin `home` is sent credentials."""
+
+    def __init__(self, home: str | None) -> None:
+        self._home = home and _origin(URL(home))
+        self._proxy_for = cache(_proxy_for)  # aiohttp's `trust_env` would cost two changes of thread for each request.
+
+    async def __call__(self, request: aiohttp.ClientRequest, send: Send) -> aiohttp.ClientResponse:
+        origin = _origin(request.url)
+        if self._home and origin != self._home:
+            for name in {name.lower() for name in request.headers} - _HARMLESS_HEADERS:
+                del request.headers[name]
+        request.proxy = request.proxy or self._proxy_for(*origin)
+        try:
+            return await send(request)
+        except aiohttp.ClientError as error:
+            # aiohttp and gcsfs would repeat the request if they saw an error that they know.
+            raise BadReplyError(str(error)) from error
+
+
+def _origin(url: URL) -> tuple[str, str | None, int | None]:
+    return url.scheme, url.host, url.port
+
+
+def _proxy_for(scheme: str, host: str | None, port: int | None) -> URL | None:
+    proxy = getproxies().get(scheme)
+    if not proxy or proxy_bypass(f"{host}:{port}"):
+        return None
+    return URL(proxy if "://" in proxy else f"http://{proxy}")
 
 
 class HttpClient:
-    """GET requests, with the options that fsspec's HTTP file system takes."""
+    """Requests with the options that fsspec's HTTP file system takes."""
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        self._fs = HTTPFileSystem(**{**options, "asynchronous": True, "skip_instance_cache": True})
+    def __init__(self, home: str | None, options: Mapping[str, Any]) -> None:
+        fixed = {"asynchronous": False, "skip_instance_cache": True, "loop": network.current().loop}
+        self._fs = HTTPFileSystem(**{**options, **fixed})
+        network.current().file_systems.append(self._fs)
         self._options = dict(self._fs.kwargs)
-        self._headers = {**self._options.pop("headers", {}), "Accept-Encoding": "identity"}
-        self._session: aiohttp.ClientSession | None = None
+        self.headers = {**self._options.pop("headers", {}), "Accept-Encoding": "identity"}
+        self._options["middlewares"] = (*self._fs.client_kwargs.get("middlewares", ()), Guard(home))
 
-    async def get(self, url: URL, headers: Mapping[str, str], **options: Any) -> aiohttp.ClientResponse:
-        if self._session is None:
-            self._session = await self._fs.set_session()
-            network.at_exit(self._session.close)
-        timeout = aiohttp.ClientTimeout(sock_connect=retry.TIMEOUT, sock_read=retry.TIMEOUT)
-        options = {"timeout": timeout, "read_bufsize": _BUFFER, **self._options, **options}
-        reply = await self._session.get(url, headers={**self._headers, **headers}, **options)
-        if reply.status in (200, 206) or (reply.status == 416 and "Range" in headers):
-            return reply
-        reply.release()
-        pause = reply.headers.get("Retry-After", "")
-        raise StatusError(reply.status, int(pause) if pause.isdecimal() else 0)
+    async def send(self, method: str, url: URL, headers: Mapping[str, str], **options: Any) -> aiohttp.ClientResponse:
+        session = await self._fs.set_session()
+        options = {"timeout": timeout(), "read_bufsize": _BUFFER, **self._options, **options}
+        reply = await session.request(method, url, headers={**self.headers, **headers}, **options)
+        if reply.status >= 400 and reply.status != 416:
+            reply.release()
+            raise StatusError(reply.status, reply.headers)
+        return reply
 
     async def fetch(self, url: URL, offset: int, size: int, **options: Any) -> RangeReply:
-        async with await self.get(url, {"Range": range_header(offset, size)}, **options) as reply:
+        asked = f"bytes={offset}-{offset + size - 1}"
+        async with await self.send("GET", url, {"Range": asked}, **options) as reply:
             if reply.status == 416:
                 return RangeReply(b"", None)
-            if reply.headers.get("Content-Encoding", "identity") not in ("identity", "", "aws-chunked"):
-                raise StorageError("the server compresses this file, so its ranges are not the file's.")
-            content_range = reply.headers.get("Content-Range", "" if reply.status == 206 else None)
-            count, total = check_range(content_range, reply.content_length, offset, size)
-            return RangeReply(check_length(await reply.read(), count), total)
+            count, total = check_reply(asked, reply)
+            # Each chunk is copied while it is in the processor's cache, and its memory serves the next.
+            body = io.BytesIO()
+            async for chunk in reply.content.iter_any():
+                body.write(chunk)
+            return RangeReply(check_length(body.getvalue(), count), total)
+
+    async def whole(self, url: URL) -> bytes:
+        async with await self.send("GET", url, {"Cache-Control": "no-cache"}) as reply:
+            if reply.status == 206:
+                raise BadReplyError("the server sent a part of the file")
+            if reply.status != 200:
+                raise StatusError(reply.status, reply.headers)
+            return await reply.read()
+
+    async def entry(self, url: URL) -> Entry:
+        # A URL that is signed for GET does not allow HEAD.
+        async with await self.send("GET", url, {"Range": "bytes=0-0"}) as reply:
+            size = 0 if reply.status == 416 else reply.content_length
+            if reply.status not in (200, 416):
+                size = check_reply("bytes=0-0", reply)[1]
+                await reply.read()  # Reading the body lets the connection be used again.
+        if size is None:
+            raise StorageError("the server does not tell the file's size.")
+        return Entry(size, reply.headers.get("ETag") or reply.headers.get("Last-Modified", ""))
+
+
+def check_reply(asked: str, reply: aiohttp.ClientResponse) -> tuple[int, int | None]:
+    if reply.status not in (200, 206):
+        raise StatusError(reply.status, reply.headers)
+    if reply.headers.get("Content-Encoding", "identity") not in ("identity", "", "aws-chunked"):
+        raise StorageError("the server compresses this file, so its ranges are not the file's.")
+    return check_range(asked, reply.status, reply.headers)
+
+
+class Links:
+    """Reads files through signed links. `sign` makes a file's link, which is kept until it is refused."""
+
+    def __init__(self, client: HttpClient, sign: Callable[[str], Awaitable[URL]], **options: Any) -> None:
+        self._client, self._sign, self._options = client, sign, options
+        self._links: dict[str, asyncio.Future[URL]] = {}
+
+    def forget(self, path: str) -> None:
+        self._links.pop(path, None)
+
+    async def fetch(self, path: str, offset: int, size: int) -> RangeReply:
+        if (link := self._links.get(path)) and link.done() and not link.exception():
+            try:
+                return await self._client.fetch(link.result(), offset, size, **self._options)
+            except StatusError as error:
+                if Failure(error).may_pass:
+                    raise
+        # Another read may have asked for a new link meanwhile.
+        if path not in self._links or (self._links[path] is link and link.done()):
+            if len(self._links) >= _MOST_LINKS:
+                self._links.clear()
+            self._links[path] = asyncio.ensure_future(self._sign(path))
+        # Reads that start together share one link, so cancelling one of them must not cancel the signing.
+        return await self._client.fetch(await asyncio.shield(self._links[path]), offset, size, **self._options)
 
 
 class HttpDriver(Driver):
-    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        super().__init__(url, options)
-        self._client = network.shared((HttpClient, repr(options)), lambda: HttpClient(options))
-        folder, mark, query = url.partition("#")[0].partition("?")
-        self._folder, self._query = quote(folder.rstrip("/"), _AS_TYPED), mark + quote(query, _AS_TYPED)
+    """A path is written as in a URL, with the query that goes with each request."""
+
+    def __init__(self, origin: str, options: Mapping[str, Any]) -> None:
+        super().__init__(origin, options)
+        self._client = HttpClient(origin, options)
+
+    @classmethod
+    def split(cls, url: str) -> tuple[str, str]:
+        _, origin, path = re.split(r"^(\w+://[^/?]*)", url.partition("#")[0])
+        return origin, quote(path, _AS_TYPED)
+
+    @classmethod
+    def join(cls, folder: str, name: str) -> str:
+        path, mark, query = folder.partition("?")
+        return f"{path.rstrip('/')}/{quote(name)}{mark}{query}" if name else folder
 
     async def fetch(self, path: str, offset: int, size: int) -> RangeReply:
-        return await self._client.fetch(self._locate(path), offset, size)
+        return await self._client.fetch(URL(self.origin + path, encoded=True), offset, size)
 
     async def whole(self, path: str) -> bytes:
-        async with await self._client.get(self._locate(path), {"Cache-Control": "no-cache"}) as reply:
-            if reply.status != 200:
-                raise TransientError("the server sent a part of the file")
-            return await reply.read()
+        return await self._client.whole(URL(self.origin + path, encoded=True))
 
-    async def size(self, path: str) -> int:
-        # A URL that is signed for GET does not allow HEAD.
-        async with await self._client.get(self._locate(path), {"Range": range_header(0, 1)}) as reply:
-            if reply.status == 416:
-                return 0
-            total = reply.content_length
-            if reply.status == 206:
-                total = check_range(reply.headers.get("Content-Range", ""), total, 0, 1)[1]
-                await reply.read()  # Reading the body lets the connection be used again.
-        if total is None:
-            raise StorageError("the server does not tell the file's size.")
-        return total
+    async def entry(self, path: str) -> Entry:
+        return await self._client.entry(URL(self.origin + path, encoded=True))
 
-    async def names(self, path: str) -> list[str]:
-        raise StorageError("a folder cannot be listed over HTTP.")
-
-    async def walk(self, path: str) -> dict[str, Entry]:
-        raise StorageError("a folder cannot be listed over HTTP.")
-
-    async def delete(self, path: str) -> None:
-        raise StorageError("HTTP is for reading only.")
-
-    def upload(self, path: str, file: str, confirm: Callable[[], None]) -> Iterator[BinaryIO]:
-        raise StorageError("HTTP is for reading only.", file=file)
-
-    def _locate(self, path: str) -> URL:
-        return URL(f"{self._folder}/{quote(path)}{self._query}" if path else self._folder + self._query, encoded=True)
+    async def call(self, function: Callable[[Any, str], object], path: str) -> NoReturn:
+        raise StorageError("HTTP is for reading files only: a folder cannot be listed or written to.")

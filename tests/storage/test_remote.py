@@ -1,4 +1,4 @@
-"""Datasets in a bucket and on a web server."""
+"""Datasets in buckets, on the Hub and on a web server."""
 
 import io
 import pickle
@@ -7,9 +7,11 @@ import shutil
 import numpy as np
 import PIL.Image
 import pytest
-from servers import HttpServer, impatient
+from servers import HttpServer
+from stores import CLOUDS, forks, server_of
 
 import shardrec
+from shardrec.storage import open_store
 from shardrec.transforms import RandomCrop
 
 SCHEMA = {"image": shardrec.Image(), "mask": shardrec.Mask(ignore=255), "label": shardrec.Label(["cat", "dog"])}
@@ -46,11 +48,6 @@ def crops(dataset, epoch=0):
     return np.concatenate([batch["image"] for batch in loader])
 
 
-@pytest.fixture(autouse=True)
-def _short_pauses(monkeypatch):
-    impatient(monkeypatch)
-
-
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     path = tmp_path_factory.mktemp("dataset")
@@ -62,8 +59,8 @@ def folder(tmp_path_factory):
 @pytest.fixture(params=["http", "s3"])
 def remote(request, folder):
     """A function that opens the dataset, and the server that it is on."""
-    if request.param == "s3":
-        server = request.getfixturevalue("bucket")
+    if request.param != "http":
+        server = server_of(request.param, request)
         url = server.folder(folder)
         yield lambda **options: shardrec.open(url, storage_options=server.options, **options), server
     else:
@@ -71,6 +68,10 @@ def remote(request, folder):
             yield lambda **options: shardrec.open(server.url, **options), server
 
 
+everywhere = pytest.mark.parametrize("remote", ["http", *CLOUDS], indirect=True)
+
+
+@everywhere
 def test_samples_are_the_same_as_from_a_folder(remote, folder):
     dataset = remote[0]()
     check(shardrec.open(folder))
@@ -168,7 +169,7 @@ def test_leaving_a_loop_does_not_wait_for_retries(remote, folder):
     samples = iter(open_dataset())
     check([next(samples)], [0])
     samples.close()
-    # Had it waited, each thread would have timed out and asked again, eight times.
+    # Had it waited, each thread would have timed out and asked again.
     assert sum(last in request.path for request in server.requests) <= 2
 
 
@@ -179,11 +180,14 @@ def test_cache_does_not_show_an_overwritten_dataset(bucket, tmp_path):
         check(shardrec.open(url, storage_options=bucket.options, cache=shardrec.Cache(tmp_path, 50e6)), numbers)
 
 
+@forks
+@everywhere
 def test_torch_workers_read_after_their_parent_has(remote):
     torch = pytest.importorskip("torch")
     dataset = remote[0]()
     check([dataset[0]], [0])
-    check(torch.utils.data.DataLoader(dataset, batch_size=None, collate_fn=dict, num_workers=2, timeout=60))
+    workers = {"num_workers": 2, "multiprocessing_context": "fork"}
+    check(torch.utils.data.DataLoader(dataset, batch_size=None, collate_fn=dict, timeout=60, **workers))
     check([dataset[1]], [1])
 
 
@@ -232,3 +236,19 @@ def test_dataset_shows_no_credentials(folder):
             shardrec.open(f"{url}/absent?token=hunter3")
     assert "hunter" not in f"{dataset!r} {dataset.path} {caught.value}"
     assert {request.query for request in server.requests} == {"token=hunter3"}
+
+
+@pytest.mark.parametrize("kind", CLOUDS)
+def test_dataset_is_written_appended_to_and_overwritten(request, kind):
+    server = server_of(kind, request)
+    url, options = server.folder(), {"storage_options": server.options}
+    write(url, range(2), **options)
+    write(url, range(2, 4), mode="append", **options)
+    check(shardrec.open(url, **options), range(4))
+    write(url, [5], mode="overwrite", **options)
+    check(shardrec.open(url, **options), [5])
+    assert sorted(name.rpartition(".")[2] for name in open_store(url, server.options).walk()) == [
+        "index",
+        "json",
+        "srec",
+    ]

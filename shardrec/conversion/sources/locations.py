@@ -12,10 +12,10 @@ from typing import Any
 
 from shardrec.conversion.sources.files import File, Folder, is_junk
 from shardrec.errors import InputError, MissingFileError, StorageError
-from shardrec.storage import Entry, Store, open_store
+from shardrec.storage import Entry, Store, open_parent, open_store
+from shardrec.storage.urls import is_web, split_query
 
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
-_STAMPED_BYTES = 64 << 10  # A remote file's stamp is a checksum of this much of each end.
 StorageOptions = Mapping[str, Any] | None
 
 
@@ -36,18 +36,20 @@ def locate(location: str, options: StorageOptions) -> Iterator[Located]:
     """Everything that a location names, with `{0..9}` and `*` expanded. What is absent is an error."""
     if "://" not in location:
         location = location.replace(os.sep, "/")
+    path, _ = split_query(location)
     if "://" not in location and os.path.exists(location):
         yield _inspect(location, options)
-    elif numbers := _RANGE.search(location):
+    elif numbers := _RANGE.search(path):
         first, last = int(numbers[1]), int(numbers[2])
         step = 1 if first <= last else -1
         width = max(len(end) if end.startswith("0") else 1 for end in numbers.groups())
         for number in range(first, last + step, step):
             yield from locate(f"{location[: numbers.start()]}{number:0{width}}{location[numbers.end() :]}", options)
-    elif "*" in location:
-        matches = list(_matches(location, options))
+    elif "*" in path:
+        url = open_store(location, options).url  # This refuses a query that the patterns below would lose.
+        matches = list(_matches(path, options))
         if not matches:
-            raise MissingFileError("nothing matches this pattern.", file=open_store(location, options).url)
+            raise MissingFileError("nothing matches this pattern.", file=url)
         yield from (_inspect(match, options) for match in matches)
     else:
         yield _inspect(location, options)
@@ -78,14 +80,16 @@ def _matches(pattern: str, options: StorageOptions) -> Iterator[str]:
 
 
 def _inspect(location: str, options: StorageOptions) -> Located:
-    folder, base = _split(location)
+    whole = Located(open_store(location, options), absolute(location, options))
+    folder, base = _split(split_query(location)[0])
     if "://" not in location:
-        entry = _local_entry(location)
+        store, entry = open_store(folder, options), _local_entry(location)
+    elif base and not folder.endswith("/"):
+        store, base = open_parent(location, options)
+        entry = _remote_entry(store, base)
     else:
-        entry = _remote_entry(open_store(folder, options), base) if base and not folder.endswith("/") else None
-    if entry is None:
-        return Located(open_store(location, options), absolute(location, options))
-    return Located(open_store(folder, options), absolute(folder, options), base, entry)
+        return whole
+    return whole if entry is None else Located(store, absolute(folder, options), base, entry)
 
 
 def _local_entry(path: str) -> Entry | None:
@@ -104,14 +108,24 @@ def _local_entry(path: str) -> Entry | None:
 
 
 def _remote_entry(store: Store, name: str) -> Entry | None:
+    """The size and stamp of a file, or None for a folder."""
     try:
-        size = store.size(name)
+        size, stamp = store.entry(name)
     except MissingFileError:
-        size = 0
+        size, stamp = 0, ""
     if not size:
+        if is_web(store.url):
+            hint = "A folder cannot be listed over HTTP: name an archive, or each file."
+            raise MissingFileError("there is no such file, or it is empty.", file=store.path(name), hint=hint)
         if not store.child(name).names():
             raise MissingFileError("there is no such file or folder, or it is empty.", file=store.path(name))
         return None
-    count = min(size, _STAMPED_BYTES)
-    ends = store.read_ranges(name, (0, size - count), (count, count))
-    return Entry(size, str(zlib.crc32(b"".join(ends))))
+    return Entry(size, stamp or _checksum(store, name, size))
+
+
+def _checksum(store: Store, name: str, size: int) -> str:
+    """The stamp of a file whose server gives neither an ETag nor a time."""
+    checksum = 0
+    for offset in range(0, size, store.read_size):
+        checksum = zlib.crc32(store.read(name, offset, min(store.read_size, size - offset)), checksum)
+    return str(checksum)

@@ -1,0 +1,60 @@
+"""Google Cloud Storage, through gcsfs."""
+
+import asyncio
+import re
+from typing import Any
+
+import aiohttp
+
+# `gcsfs.GCSFileSystem` is a subclass that opens gRPC channels, which abort or hang in a forked process.
+from gcsfs.core import GCSFileSystem
+
+from shardrec.storage import retry
+from shardrec.storage.driver import BucketDriver
+from shardrec.storage.failures import BadReplyError, Failure, StatusError
+from shardrec.storage.web import Guard, Send, check_reply, timeout
+
+_LEFT_TO_GCSFS = (404, 499)  # The second confirms that an upload was cancelled.
+
+
+class GcsDriver(BucketDriver):
+    def connect(self) -> tuple[Any, str]:
+        settings = self.settings()
+        session = dict(settings.pop("session_kwargs", None) or {})
+        session["middlewares"] = (*session.get("middlewares", ()), _repeat_parts, _check, Guard(None))
+        settings.setdefault("requests_timeout", session.get("timeout") or timeout())
+        return GCSFileSystem(**settings, session_kwargs=session), self.origin.partition("://")[2]
+
+    def prepare(self, fs: Any) -> None:
+        # gcsfs would do this on the loop, which stalls all requests, and keep trying refused credentials.
+        fs.credentials.maybe_refresh()
+
+
+async def _check(request: aiohttp.ClientRequest, send: Send) -> aiohttp.ClientResponse:
+    """Checks ranges, and raises each failure as an error that gcsfs does not know. Its retries have no switch."""
+    reply = await send(request)
+    try:
+        if reply.status >= 400 and reply.status not in _LEFT_TO_GCSFS:
+            message = re.search(r'"message": *"(.*?)"', await reply.text(errors="replace"))
+            raise StatusError(reply.status, reply.headers, message[1] if message else "")
+        if "Range" in request.headers and reply.status < 300:
+            check_reply(request.headers["Range"], reply)
+        await reply.read()
+    except BaseException as error:
+        reply.close()
+        if isinstance(error, aiohttp.ClientError):
+            raise BadReplyError(str(error)) from error
+        raise
+    return reply
+
+
+async def _repeat_parts(request: aiohttp.ClientRequest, send: Send) -> aiohttp.ClientResponse:
+    """Repeats a part that failed, since a file of many parts might never get through in one go."""
+    for attempt in range(1, retry.PART_ATTEMPTS if "Content-Range" in request.headers else 1):
+        try:
+            return await send(request)
+        except Exception as error:
+            if not (failure := Failure(error)).may_pass or failure.stated_wait:
+                raise
+        await asyncio.sleep(retry.PAUSE * 2**attempt)
+    return await send(request)
