@@ -9,7 +9,7 @@ from azure.storage.blob.aio import BlobServiceClient, LinearRetry
 from shardrec.storage import retry
 from shardrec.storage.driver import BucketDriver
 from shardrec.storage.failures import BadReplyError
-from shardrec.storage.web import check_range
+from shardrec.storage.replies import check_range
 
 _ONE_REQUEST = 64 << 20  # The client uploads a larger file in parts.
 
@@ -44,6 +44,6 @@ def _check(exchange: Any) -> None:
             first, last = map(int, asked.removeprefix("bytes=").split("-"))
             if first + count not in (last + 1, total):  # The client would not ask for the rest.
                 raise BadReplyError("the server sent a part of the range")
-        except BadReplyError:
+        except Exception:
             reply.internal_response.close()
             raise

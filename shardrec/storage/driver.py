@@ -12,7 +12,9 @@ import fsspec
 
 from shardrec.storage import network
 from shardrec.storage.base import Entry
-from shardrec.storage.failures import BadReplyError, Failure, RangeIgnoredError
+from shardrec.storage.direct import Route, Shortcuts
+from shardrec.storage.failures import Failure, RangeIgnoredError
+from shardrec.storage.replies import check_length
 from shardrec.threads import check_stop
 
 T = TypeVar("T")
@@ -26,6 +28,7 @@ class RangeReply(NamedTuple):
 
     data: bytes
     total: int | None  # The file's size, if the reply tells.
+    route: Route | None = None
 
 
 class Driver:
@@ -34,6 +37,7 @@ class Driver:
     def __init__(self, origin: str, options: Mapping[str, Any]) -> None:
         self.origin, self.options = origin, options
         self.slots = asyncio.Semaphore(IN_FLIGHT)
+        self.shortcuts = Shortcuts()
         self._lock = threading.Lock()
         self._connection: tuple[Any, str] | None = None
 
@@ -56,6 +60,7 @@ class Driver:
 
     def forget(self, path: str) -> None:
         """Drop what is remembered about a file."""
+        self.shortcuts.forget(path)
 
     async def fetch(self, path: str, offset: int, size: int) -> RangeReply:
         def fetch(fs: Any, path: str) -> RangeReply:
@@ -163,12 +168,6 @@ class BucketDriver(Driver):
         """The user's options, for a file system of our own that runs on our loop and remembers no listing."""
         fixed = {"asynchronous": False, "skip_instance_cache": True, "use_listings_cache": False}
         return {**self.options, **fixed, "loop": network.current().loop}
-
-
-def check_length(data: bytes, count: int) -> bytes:
-    if len(data) != count:
-        raise BadReplyError(f"the reply held {len(data):,} of {count:,} bytes")
-    return data
 
 
 def _entry(info: Mapping[str, Any]) -> Entry:

@@ -45,7 +45,9 @@ class Failure:
 
     def __init__(self, error: BaseException) -> None:
         self.error = error
-        self.status, self.headers = _reply(error) or _reply(error.__cause__) or (None, {})
+        reply = _reply(error) or _reply(error.__cause__)
+        self.status = reply[0] if reply else None
+        self.headers = reply[1] if reply else {}
         self.kinds = {kind.__name__ for each in (error, error.__cause__) for kind in type(each).__mro__}
 
     @property

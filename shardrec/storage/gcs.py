@@ -12,7 +12,8 @@ from gcsfs.core import GCSFileSystem
 from shardrec.storage import retry
 from shardrec.storage.driver import BucketDriver
 from shardrec.storage.failures import BadReplyError, Failure, StatusError
-from shardrec.storage.web import Guard, Send, check_reply, timeout
+from shardrec.storage.replies import check_range
+from shardrec.storage.web import Guard, Send, timeout
 
 _LEFT_TO_GCSFS = (404, 499)  # The second confirms that an upload was cancelled.
 
@@ -38,7 +39,7 @@ async def _check(request: aiohttp.ClientRequest, send: Send) -> aiohttp.ClientRe
             message = re.search(r'"message": *"(.*?)"', await reply.text(errors="replace"))
             raise StatusError(reply.status, reply.headers, message[1] if message else "")
         if "Range" in request.headers and reply.status < 300:
-            check_reply(request.headers["Range"], reply)
+            check_range(request.headers["Range"], reply.status, reply.headers)
         await reply.read()
     except BaseException as error:
         reply.close()

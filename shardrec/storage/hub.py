@@ -27,6 +27,7 @@ class HubDriver(BucketDriver):
         fs.dircache.clear()  # `invalidate_cache` would also forget which repositories exist.
 
     def forget(self, path: str) -> None:
+        super().forget(path)
         self._links.forget(path)
 
     async def fetch(self, path: str, offset: int, size: int) -> RangeReply:
@@ -51,6 +52,8 @@ class HubDriver(BucketDriver):
             raise
         if not hasattr(found, "repo_id"):  # It is in a bucket.
             return URL(fs.url(path), encoded=True)
+        if not found.path_in_repo:
+            raise FileNotFoundError  # A repository is a folder.
         place = {"repo_type": found.repo_type, "revision": found.revision, "endpoint": self._endpoint}
         return URL(hf_hub_url(found.repo_id, found.path_in_repo, **place), encoded=True)
 

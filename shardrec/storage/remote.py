@@ -6,6 +6,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -17,6 +18,7 @@ from shardrec.errors import MissingExtraError, MissingFileError, StorageError, U
 from shardrec.storage import network, retry, urls
 from shardrec.storage.base import LOCK, Entry, Store
 from shardrec.storage.driver import IN_FLIGHT, Driver, RangeReply
+from shardrec.storage.failures import Failure
 from shardrec.storage.lease import Lease
 from shardrec.storage.local import temporary_file
 from shardrec.storage.ranges import LONGEST_READ, read_joined
@@ -24,7 +26,6 @@ from shardrec.storage.ranges import LONGEST_READ, read_joined
 T = TypeVar("T")
 
 _BYTES_IN_FLIGHT = 64 << 20
-_SLOWEST = 10_000  # Bytes a second. A read that only trickles has timed out too.
 _RELEASE_SECONDS = 2
 # The schemes that have a driver of their own: its module and class, the package it needs, and the extra with that.
 _DRIVERS = {
@@ -110,10 +111,27 @@ class RemoteStore(Store):
         return self.spellings.get(name) or self.kind.join(self.folder, name)
 
     def read(self, name: str, offset: int, size: int) -> bytes:
-        return network.run(self._read(name, int(offset), int(size)))
+        offset, size, failed = int(offset), int(size), None
+        driver, first_part = network.current().drivers.get(self._key), b""
+        if driver and size and not self._history.wait_left:
+            try:
+                first_part = driver.shortcuts.read(self.locate(name), offset, size) or b""
+            except CancelledError:
+                raise
+            except Exception as error:
+                driver.shortcuts.forget(self.locate(name))
+                failed = error if Failure(error).may_pass else None
+        if len(first_part) == size:
+            return first_part
+        return first_part + network.run(self._read(name, offset + len(first_part), size - len(first_part), failed))
 
     def read_ranges(self, name: str, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
-        return read_joined(lambda *runs: network.run(self._read_all(name, *runs)), offsets, sizes, self.gap)
+        def read_all(offsets: list[int], sizes: list[int]) -> list[bytes]:
+            if len(offsets) == 1:
+                return [self.read(name, offsets[0], sizes[0])]
+            return network.run(self._read_all(name, offsets, sizes))
+
+        return read_joined(read_all, offsets, sizes, self.gap)
 
     def forget(self, name: str) -> None:
         if driver := network.current().drivers.get(self._key):
@@ -179,10 +197,10 @@ class RemoteStore(Store):
             drivers[self._key] = self.kind(self.origin, self.options)
         return drivers[self._key]
 
-    async def _retrying(self, attempt: Callable[[Any, str], Awaitable[T]], name: str, once: bool = False) -> T:
+    async def _retrying(self, attempt: Callable[[Any, str], Awaitable[T]], name: str, **how: Any) -> T:
         path = self.locate(name)
         scrub = partial(urls.scrub, url=f"{self.origin}/{path}", options=self.options)
-        return await self._history.retrying(lambda: attempt(self._driver(), path), self.path(name), scrub, once)
+        return await self._history.retrying(lambda: attempt(self._driver(), path), self.path(name), scrub, **how)
 
     def _request(self, attempt: Callable[[Any, str], Awaitable[T]], name: str) -> T:
         # A writer that tidies up after Ctrl-C must not sit out the outage that the user gave up on.
@@ -205,15 +223,18 @@ class RemoteStore(Store):
             self._confirm = self._confirm and refuse
             raise
 
-    async def _read(self, name: str, offset: int, size: int) -> bytes:
+    async def _read(self, name: str, offset: int, size: int, failed: Exception | None = None) -> bytes:
         async def attempt(driver: Driver, path: str) -> RangeReply:
-            async with driver.slots, asyncio.timeout(2 * retry.TIMEOUT + size / _SLOWEST):
-                return await driver.fetch(path, offset, end - offset)
+            async with driver.slots, asyncio.timeout(retry.time_for(size)):
+                reply = await driver.fetch(path, offset, end - offset)
+            if reply.route:
+                driver.shortcuts.learn(path, reply.route)
+            return reply
 
-        end, pieces = offset + size, []
+        end, pieces = offset + size, list[bytes]()
         # A server may send less than was asked for, and say so.
         while offset < end:
-            data, total = await self._retrying(attempt, name)
+            data, total, _ = await self._retrying(attempt, name, failed=None if pieces else failed)
             if not data or (total is not None and total < end):
                 raise self.cut_short(name, end)
             pieces.append(data)

@@ -13,9 +13,10 @@ from s3fs import S3FileSystem
 from yarl import URL
 
 from shardrec.storage import retry
-from shardrec.storage.driver import IN_FLIGHT, BucketDriver, RangeReply, check_length
+from shardrec.storage.driver import IN_FLIGHT, BucketDriver, RangeReply
 from shardrec.storage.failures import PASSING_STATUSES, Failure
-from shardrec.storage.web import HttpClient, Links, check_range
+from shardrec.storage.replies import check_length, check_range, range_header
+from shardrec.storage.web import HttpClient, Links
 
 PART = 8 << 20
 _MOST_PARTS = 10_000
@@ -36,7 +37,7 @@ class S3Driver(BucketDriver):
     def connect(self) -> tuple[Any, str]:
         user, _, bucket = self.origin.partition("://")[2].rpartition("@")
         login = dict(zip(("key", "secret"), map(unquote, user.split(":", 1)))) if user else {}
-        settings = login | self.settings()
+        settings: dict[str, Any] = login | self.settings()
         settings["config_kwargs"] = {
             "signature_version": "s3v4",
             "max_pool_connections": IN_FLIGHT,
@@ -87,7 +88,7 @@ class S3Driver(BucketDriver):
         return await self.call(get, path)
 
     async def _get_range(self, path: str, offset: int, size: int) -> RangeReply:
-        asked = f"bytes={offset}-{offset + size - 1}"
+        asked = range_header(offset, size)
         try:
             reply = await self._get(path, Range=asked)
         except OSError as error:

@@ -1,7 +1,6 @@
-"""Reading over HTTP. fsspec takes any reply on trust, so its session gets a guard that checks each one."""
+"""Reading over HTTP, with the session of fsspec's HTTP file system. Its own reads take any reply on trust."""
 
 import asyncio
-import io
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cache
@@ -16,8 +15,10 @@ from yarl import URL
 from shardrec.errors import StorageError
 from shardrec.storage import network, retry
 from shardrec.storage.base import Entry
-from shardrec.storage.driver import Driver, RangeReply, check_length
-from shardrec.storage.failures import BadReplyError, Failure, RangeIgnoredError, StatusError
+from shardrec.storage.direct import Route
+from shardrec.storage.driver import Driver, RangeReply
+from shardrec.storage.failures import BadReplyError, Failure, StatusError
+from shardrec.storage.replies import check_length, check_range, range_header
 
 Send = Callable[[aiohttp.ClientRequest], Awaitable[aiohttp.ClientResponse]]
 
@@ -25,21 +26,6 @@ _AS_TYPED = "%/?:@!$&'()*+,;=[]"  # A signature covers the URL as it is written.
 _HARMLESS_HEADERS = {"accept", "accept-encoding", "cache-control", "host", "range", "user-agent"}
 _BUFFER = 1 << 20  # aiohttp pauses and resumes the socket each time its buffer fills.
 _MOST_LINKS = 50_000
-
-
-def check_range(asked: str, status: int, headers: Mapping[str, str]) -> tuple[int, int | None]:
-    """How many bytes of the range `asked` a reply holds, and the file's size. One with other bytes is refused."""
-    first, last = map(int, asked.removeprefix("bytes=").split("-"))
-    length = int(headers["content-length"]) if "content-length" in headers else None
-    if status == 200 and "content-range" not in headers:
-        if length is None or (length and first) or length > last + 1 - first:
-            raise RangeIgnoredError
-        return length, length
-    sent = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+|\*)", headers.get("content-range", ""))
-    count = int(sent[2]) + 1 - first if sent and int(sent[1]) == first else 0
-    if not sent or not 0 < count <= last + 1 - first or length not in (None, count):
-        raise BadReplyError("the server sent a different range from the one asked for")
-    return count, None if sent[3] == "*" else int(sent[3])
 
 
 def timeout() -> aiohttp.ClientTimeout:
@@ -51,14 +37,14 @@ class Guard:
 
     def __init__(self, home: str | None) -> None:
         self._home = home and _origin(URL(home))
-        self._proxy_for = cache(_proxy_for)  # aiohttp's `trust_env` would cost two changes of thread for each request.
+        self.proxy_for = cache(_proxy_for)  # aiohttp's `trust_env` would cost two changes of thread for each request.
 
     async def __call__(self, request: aiohttp.ClientRequest, send: Send) -> aiohttp.ClientResponse:
         origin = _origin(request.url)
         if self._home and origin != self._home:
             for name in {name.lower() for name in request.headers} - _HARMLESS_HEADERS:
                 del request.headers[name]
-        request.proxy = request.proxy or self._proxy_for(*origin)
+        request.proxy = request.proxy or self.proxy_for(*origin)
         try:
             return await send(request)
         except aiohttp.ClientError as error:
@@ -86,7 +72,9 @@ class HttpClient:
         network.current().file_systems.append(self._fs)
         self._options = dict(self._fs.kwargs)
         self.headers = {**self._options.pop("headers", {}), "Accept-Encoding": "identity"}
-        self._options["middlewares"] = (*self._fs.client_kwargs.get("middlewares", ()), Guard(home))
+        self._guard = Guard(home)
+        self._options["middlewares"] = (*self._fs.client_kwargs.get("middlewares", ()), self._guard)
+        self._is_plain = options.keys() <= {"headers"}  # A shortcut would not know what other options ask for.
 
     async def send(self, method: str, url: URL, headers: Mapping[str, str], **options: Any) -> aiohttp.ClientResponse:
         session = await self._fs.set_session()
@@ -98,16 +86,18 @@ class HttpClient:
         return reply
 
     async def fetch(self, url: URL, offset: int, size: int, **options: Any) -> RangeReply:
-        asked = f"bytes={offset}-{offset + size - 1}"
+        asked = range_header(offset, size)
         async with await self.send("GET", url, {"Range": asked}, **options) as reply:
             if reply.status == 416:
                 return RangeReply(b"", None)
-            count, total = check_reply(asked, reply)
-            # Each chunk is copied while it is in the processor's cache, and its memory serves the next.
-            body = io.BytesIO()
-            async for chunk in reply.content.iter_any():
-                body.write(chunk)
-            return RangeReply(check_length(body.getvalue(), count), total)
+            count, total = check_range(asked, reply.status, reply.headers)
+            return RangeReply(check_length(await reply.read(), count), total, self._route(reply))
+
+    def _route(self, reply: aiohttp.ClientResponse) -> Route | None:
+        server: Any = _origin(reply.url)
+        if not self._is_plain or reply.history or self._guard.proxy_for(*server):
+            return None
+        return Route(server, reply.url.raw_path_qs, dict(reply.request_info.headers))
 
     async def whole(self, url: URL) -> bytes:
         async with await self.send("GET", url, {"Cache-Control": "no-cache"}) as reply:
@@ -122,19 +112,11 @@ class HttpClient:
         async with await self.send("GET", url, {"Range": "bytes=0-0"}) as reply:
             size = 0 if reply.status == 416 else reply.content_length
             if reply.status not in (200, 416):
-                size = check_reply("bytes=0-0", reply)[1]
+                size = check_range("bytes=0-0", reply.status, reply.headers)[1]
                 await reply.read()  # Reading the body lets the connection be used again.
         if size is None:
             raise StorageError("the server does not tell the file's size.")
         return Entry(size, reply.headers.get("ETag") or reply.headers.get("Last-Modified", ""))
-
-
-def check_reply(asked: str, reply: aiohttp.ClientResponse) -> tuple[int, int | None]:
-    if reply.status not in (200, 206):
-        raise StatusError(reply.status, reply.headers)
-    if reply.headers.get("Content-Encoding", "identity") not in ("identity", "", "aws-chunked"):
-        raise StorageError("the server compresses this file, so its ranges are not the file's.")
-    return check_range(asked, reply.status, reply.headers)
 
 
 class Links:

@@ -42,9 +42,9 @@ def test_bucket_that_refuses_signed_links_is_read_without_them(bucket, folder, m
 
 def test_expired_link_is_replaced(make, bucket):
     store = make("s3")
-    bucket.inject("403", times=1, skip=1)
+    bucket.inject("403", times=2, skip=1)  # The shortcut and then the driver try the old link.
     assert [store.read("data", offset, 1) for offset in range(3)] == [DATA[:1], DATA[1:2], DATA[2:3]]
-    assert ["X-Amz-Signature" in request.query for request in bucket.requests] == [True] * 4
+    assert ["X-Amz-Signature" in request.query for request in bucket.requests] == [True] * 5
 
 
 @pytest.mark.parametrize(

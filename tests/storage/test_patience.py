@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import os
 import pickle
 import signal
@@ -43,9 +44,7 @@ def clock(monkeypatch):
 
 
 def warnings_in(caplog):
-    return [
-        record.getMessage() for record in caplog.records if (record.name, record.levelname) == ("shardrec", "WARNING")
-    ]
+    return [text for name, level, text in caplog.record_tuples if (name, level) == ("shardrec", logging.WARNING)]
 
 
 @pytest.mark.parametrize("fault", ["503", "drop"])

@@ -10,9 +10,9 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 from servers import HttpServer
-from stores import CLOUDS, DATA, forks, put, python, server_of
+from stores import CLOUDS, DATA, SERVED, forks, put, python, server_of
 
-from shardrec.errors import StorageError
+from shardrec.errors import DamageError, StorageError
 from shardrec.storage import open_store, retry
 from shardrec.threads import stop_when
 
@@ -56,9 +56,10 @@ def test_every_read_in_flight_has_a_connection_and_can_be_stopped(served):
 @pytest.mark.parametrize("fault", ["503", "429", "500", "drop", "cut", "short", "shifted", "ignore-range"])
 def test_passing_fault_is_survived(served, fault):
     store, server = served
-    server.inject(fault, times=2, method="GET", path="data")
+    server.inject(fault, times=2, path="data?alt" if store.url.startswith("gs") else "")
     assert store.read("data", 1000, 200_000) == DATA[1000:201_000]
-    assert len([request for request in server.requests if "range" in request.headers]) == 3
+    # When gcsfs has got too little, Google's metadata API is asked whether the file is that short.
+    assert len([request for request in server.requests if not request.path.startswith("/storage/v1/")]) == 3
 
 
 @pytest.mark.parametrize("fault", ["503", "drop", "cut"])
@@ -97,7 +98,8 @@ def test_lasting_fault_is_named_after_a_bounded_number_of_attempts(served, monke
     server.inject(fault)
     with pytest.raises(StorageError, match=f"/data: gave up after 3 attempts: .*{words}"):
         store.read("data", 10, 1000)
-    assert len(server.requests) == 3
+    # Azure's client asks three times for a body that breaks off, and has no setting for that.
+    assert len(server.requests) == (9 if fault == "cut" and store.url.startswith("abfs") else 3)
 
 
 @pytest.mark.parametrize("offset", [0, 10])
@@ -106,11 +108,13 @@ def test_server_that_ignores_range_is_refused(served, offset):
     server.inject("ignore-range")
     with pytest.raises(StorageError, match="ignores Range"):
         store.read("data", offset, 1000)
-    assert store.read("sub/a b+%41é.txt", 0, 3) == b"abc"
+    if not store.url.startswith("abfs"):  # Azure's client refuses such a reply even if it is all that was asked for.
+        assert store.read("sub/a b+%41é.txt", 0, 3) == b"abc"
 
 
-def test_denial_is_not_retried(served):
-    store, server = served
+@pytest.mark.parametrize("kind", SERVED)
+def test_denial_is_not_retried(make, request, kind):
+    store, server = make(kind), server_of(kind, request)
     server.inject("403")
     with pytest.raises(StorageError, match="access is denied"):
         store.read("data", 0, 10)
@@ -198,3 +202,37 @@ def test_server_that_ignores_range_is_not_read_to_the_end(make, request, kind):
     request.getfixturevalue("monkeypatch").setattr(server, "serve", stall_whole_file)
     with pytest.raises(StorageError, match="ignores Range"):
         store.read("data", 10, 1000)
+
+
+@pytest.mark.parametrize("fault", ["hang", "stall"])
+def test_silence_times_out_on_a_connection_that_has_worked(web, monkeypatch, fault):
+    store = open_store(web.url)
+    assert store.read("data", 0, 9) + store.read("data", 9, 9) == DATA[:18]
+    monkeypatch.setattr(retry, "TIMEOUT", 0.3)
+    web.inject(fault, times=1)
+    assert store.read("data", 5, 1000) == DATA[5:1005]
+
+
+@pytest.mark.parametrize("style", ["kept open", "closed", "chunked"])
+def test_later_reads_of_a_file_do_without_the_event_loop(web, monkeypatch, style):
+    def reply(request):
+        status, headers, body = plain_reply(request)
+        if style == "chunked":
+            body = b"%x\r\n%b\r\n0\r\n\r\n" % (body.size, body.read())
+            return status, headers | {"transfer-encoding": "chunked", "content-length": None}, body
+        return status, headers | ({"connection": "close"} if style == "closed" else {}), body
+
+    plain_reply, store = web.reply, open_store(web.url + "?a=%2f", {"headers": {"X-Team": "7"}})
+    monkeypatch.setattr(web, "reply", reply)
+    store.read("data", 0, 1)
+    monkeypatch.setattr("shardrec.storage.web.HttpClient.fetch", None)
+    for offset, size in [(1, 10), (5, 900_000), (999_999, 1)]:
+        assert store.read("data", offset, size) == DATA[offset:][:size]
+    assert {(request.target, request.headers["x-team"]) for request in web.requests} == {("/data?a=%2f", "7")}
+    assert style == "closed" or len(web.connections) == 2
+
+
+@pytest.mark.parametrize("offset", [999_995, 1_000_000])
+def test_reading_past_the_end_says_the_file_is_cut_on_a_later_read_too(served, offset):
+    with pytest.raises(DamageError, match="cut short"):
+        served[0].read("data", offset, 10)

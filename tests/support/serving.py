@@ -103,7 +103,8 @@ class _Connection(asyncio.Protocol):
         if request.fault in ("drop", "lost-reply"):
             return self.close()
         size = body.size if isinstance(body, FileBody) else len(body)
-        fields = "".join(f"{name}: {value}\r\n" for name, value in {"content-length": size, **headers}.items())
+        headers = {"content-length": size, **headers}
+        fields = "".join(f"{name}: {value}\r\n" for name, value in headers.items() if value is not None)
         head = f"HTTP/1.1 {status} {http.client.responses.get(status, 'Other')}\r\n{fields}\r\n".encode()
         if request.method == "HEAD":
             body = b""
