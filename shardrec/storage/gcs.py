@@ -13,7 +13,7 @@ from shardrec.storage import retry
 from shardrec.storage.driver import BucketDriver
 from shardrec.storage.failures import BadReplyError, Failure, StatusError
 from shardrec.storage.replies import check_range
-from shardrec.storage.web import Guard, Send, timeout
+from shardrec.storage.web import OriginGuard, Send, timeout
 
 _LEFT_TO_GCSFS = (404, 499)  # The second confirms that an upload was cancelled.
 
@@ -22,7 +22,7 @@ class GcsDriver(BucketDriver):
     def connect(self) -> tuple[Any, str]:
         settings = self.settings()
         session = dict(settings.pop("session_kwargs", None) or {})
-        session["middlewares"] = (*session.get("middlewares", ()), _repeat_parts, _check, Guard(None))
+        session["middlewares"] = (*session.get("middlewares", ()), _repeat_parts, _check, OriginGuard(None))
         settings.setdefault("requests_timeout", session.get("timeout") or timeout())
         return GCSFileSystem(**settings, session_kwargs=session), self.origin.partition("://")[2]
 

@@ -35,7 +35,7 @@ _DRIVERS = {
     ("abfs", "abfss", "az"): ("azure", "AzureDriver", "adlfs", "azure"),
     ("hf",): ("hub", "HubDriver", "huggingface_hub", "hf"),
 }
-_origins: dict[object, retry.Origin] = {}  # Unlike drivers, these pass to a forked child.
+_retriers: dict[object, retry.Retrier] = {}  # Unlike drivers, these pass to a forked child.
 
 
 def open_remote(url: str, options: Mapping[str, Any]) -> "RemoteStore":
@@ -89,13 +89,13 @@ class RemoteStore(Store):
 
     def __post_init__(self) -> None:
         self._key = (self.kind, self.origin, repr(self.options))
-        self._history = _origins.setdefault(self._key, retry.Origin())
-        self._history.has_answered |= self.has_answered
+        self._retrier = _retriers.setdefault(self._key, retry.Retrier())
+        self._retrier.has_answered |= self.has_answered
         self._confirm: Callable[[], None] | None = None  # Raises unless this store may still be written to.
 
     def __reduce__(self) -> tuple[Any, ...]:
         place = (self.url, self.kind, self.origin, self.folder, self.options, self.spellings)
-        return RemoteStore, (*place, self._history.has_answered)
+        return RemoteStore, (*place, self._retrier.has_answered)
 
     def __repr__(self) -> str:
         return f"RemoteStore({self.url!r})"
@@ -113,7 +113,7 @@ class RemoteStore(Store):
     def read(self, name: str, offset: int, size: int) -> bytes:
         offset, size, failed = int(offset), int(size), None
         driver, first_part = network.current().drivers.get(self._key), b""
-        if driver and size and not self._history.wait_left:
+        if driver and size and not self._retrier.wait_left:
             try:
                 first_part = driver.shortcuts.read(self.locate(name), offset, size) or b""
             except CancelledError:
@@ -200,7 +200,7 @@ class RemoteStore(Store):
     async def _retrying(self, attempt: Callable[[Any, str], Awaitable[T]], name: str, **how: Any) -> T:
         path = self.locate(name)
         scrub = partial(urls.scrub, url=f"{self.origin}/{path}", options=self.options)
-        return await self._history.retrying(lambda: attempt(self._driver(), path), self.path(name), scrub, **how)
+        return await self._retrier.retrying(lambda: attempt(self._driver(), path), self.path(name), scrub, **how)
 
     def _request(self, attempt: Callable[[Any, str], Awaitable[T]], name: str) -> T:
         # A writer that tidies up after Ctrl-C must not sit out the outage that the user gave up on.

@@ -24,6 +24,8 @@ def check_range(asked: str, status: int, headers: Mapping[str, str]) -> tuple[in
             raise RangeIgnoredError
         return length, length
     sent = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+|\*)", headers.get("content-range", ""))
+    if sent and sent[3] == str(first) and length == 0:  # Azurite answers so for a range that starts at the end.
+        return 0, first
     count = int(sent[2]) + 1 - first if sent and int(sent[1]) == first else 0
     if not sent or not 0 < count <= last + 1 - first or length not in (None, count):
         raise BadReplyError("the server sent a different range from the one asked for")

@@ -33,8 +33,8 @@ _jitter = random.SystemRandom()  # Leaves the user's seeded generator alone.
 _log = logging.getLogger("shardrec")
 
 
-class Origin:
-    """What the requests to one host or bucket have learnt about it."""
+class Retrier:
+    """Repeats the requests to one host or bucket, and knows what they have learnt about it."""
 
     def __init__(self) -> None:
         self.has_answered = False

@@ -32,7 +32,7 @@ def timeout() -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(sock_connect=retry.CONNECT_TIMEOUT, sock_read=retry.TIMEOUT)
 
 
-class Guard:
+class OriginGuard:
     """An aiohttp middleware, which sees each request of a redirect. Only the origin `home` is sent credentials."""
 
     def __init__(self, home: str | None) -> None:
@@ -72,7 +72,7 @@ class HttpClient:
         network.current().file_systems.append(self._fs)
         self._options = dict(self._fs.kwargs)
         self.headers = {**self._options.pop("headers", {}), "Accept-Encoding": "identity"}
-        self._guard = Guard(home)
+        self._guard = OriginGuard(home)
         self._options["middlewares"] = (*self._fs.client_kwargs.get("middlewares", ()), self._guard)
         self._is_plain = options.keys() <= {"headers"}  # A shortcut would not know what other options ask for.
 

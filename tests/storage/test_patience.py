@@ -39,7 +39,7 @@ def clock(monkeypatch):
     monkeypatch.setattr(retry, "PAUSE", 0.1)
     monkeypatch.setattr(retry, "monotonic", lambda: clock.now)
     monkeypatch.setattr(retry, "sleep", clock.sleep)
-    monkeypatch.setattr("shardrec.storage.remote._origins", {})
+    monkeypatch.setattr("shardrec.storage.remote._retriers", {})
     return clock
 
 
@@ -136,7 +136,7 @@ def test_worker_is_as_patient_as_its_parent(clock, web, monkeypatch):
     store = open_store(web.url)
     store.size("data")
     pickled = pickle.dumps(store)
-    monkeypatch.setattr("shardrec.storage.remote._origins", {})
+    monkeypatch.setattr("shardrec.storage.remote._retriers", {})
     web.inject("drop", times=20)
     assert pickle.loads(pickled).read("data", 0, 1) == DATA[:1]
 

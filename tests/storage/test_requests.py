@@ -236,3 +236,9 @@ def test_later_reads_of_a_file_do_without_the_event_loop(web, monkeypatch, style
 def test_reading_past_the_end_says_the_file_is_cut_on_a_later_read_too(served, offset):
     with pytest.raises(DamageError, match="cut short"):
         served[0].read("data", offset, 10)
+
+
+def test_empty_range_at_the_end_says_the_file_is_cut(web):
+    web.inject("206", headers={"content-range": "bytes 50-49/50"})
+    with pytest.raises(DamageError, match="cut short"):
+        open_store(web.url).read("data", 50, 10)
