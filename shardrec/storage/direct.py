@@ -1,7 +1,7 @@
 """A shortcut for ranged reads: a request that has worked is sent again, for another range, on a blocking socket.
 
-The kernel then writes straight into the result, on the reader's own thread, which takes half of aiohttp's CPU time.
-Whatever goes wrong here is left to the driver.
+The kernel then writes straight into the result, on the reader's own thread. A large read takes about half of the CPU
+time that it does with aiohttp. Whatever goes wrong here is left to the driver.
 """
 
 import io

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from typing import Any
+from urllib.parse import unquote
 
 import aiohttp
 
@@ -13,7 +14,7 @@ from shardrec.storage import retry
 from shardrec.storage.driver import BucketDriver
 from shardrec.storage.failures import BadReplyError, Failure, StatusError
 from shardrec.storage.replies import check_range
-from shardrec.storage.web import OriginGuard, Send, timeout
+from shardrec.storage.web import OriginGuard, Send, route_of, timeout
 
 _LEFT_TO_GCSFS = (404, 499)  # The second confirms that an upload was cancelled.
 
@@ -22,13 +23,23 @@ class GcsDriver(BucketDriver):
     def connect(self) -> tuple[Any, str]:
         settings = self.settings()
         session = dict(settings.pop("session_kwargs", None) or {})
-        session["middlewares"] = (*session.get("middlewares", ()), _repeat_parts, _check, OriginGuard(None))
+        # A shortcut would not know what the user's session options ask for.
+        outermost = session.get("middlewares", ()) if session else [self._learn_route]
+        session["middlewares"] = (*outermost, _repeat_parts, _check, OriginGuard(None))
         settings.setdefault("requests_timeout", session.get("timeout") or timeout())
         return GCSFileSystem(**settings, session_kwargs=session), self.origin.partition("://")[2]
 
     def prepare(self, fs: Any) -> None:
         # gcsfs would do this on the loop, which stalls all requests, and keep trying refused credentials.
         fs.credentials.maybe_refresh()
+
+    async def _learn_route(self, request: aiohttp.ClientRequest, send: Send) -> aiohttp.ClientResponse:
+        reply = await send(request)
+        download = re.fullmatch(r"/download/storage/v1/b/[^/]+/o/(.+)", request.url.raw_path)
+        needs_certificate = ".mtls." in str(request.url.host)
+        if download and reply.status == 206 and not request.proxy and not needs_certificate:
+            self.shortcuts.learn(unquote(download[1]), route_of(reply))
+        return reply
 
 
 async def _check(request: aiohttp.ClientRequest, send: Send) -> aiohttp.ClientResponse:

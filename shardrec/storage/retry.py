@@ -82,7 +82,7 @@ class Retrier:
         def warn(state: tenacity.RetryCallState) -> None:
             self._warn(scrub(failures[-1].text), file, monotonic() - started, state.upcoming_sleep)
 
-        # The first attempt goes round tenacity, which would add a third to the CPU time of a small read.
+        # The first attempt goes round tenacity, whose bookkeeping would weigh on every small read.
         if not failures:
             with suppress(Exception):
                 return await attempt()
@@ -90,7 +90,7 @@ class Retrier:
             retry = tenacity.retry_if_exception(try_again)
             async for turn in tenacity.AsyncRetrying(sleep, retry=retry, wait=pause, before_sleep=warn):
                 with turn:
-                    if turn.retry_state.attempt_number == 1:
+                    if turn.retry_state.attempt_number == 1:  # It has been made, so tenacity only hears of it.
                         raise failures[0].error
                     return await attempt()
         except ShardrecError as error:

@@ -52,11 +52,15 @@ class OriginGuard:
             raise BadReplyError(str(error)) from error
 
 
-def _origin(url: URL) -> tuple[str, str | None, int | None]:
-    return url.scheme, url.host, url.port
+def route_of(reply: aiohttp.ClientResponse) -> Route:
+    return Route(_origin(reply.url), reply.url.raw_path_qs, dict(reply.request_info.headers))
 
 
-def _proxy_for(scheme: str, host: str | None, port: int | None) -> URL | None:
+def _origin(url: URL) -> tuple[str, str, int]:
+    return url.scheme, url.raw_host or "", url.port or 0
+
+
+def _proxy_for(scheme: str, host: str, port: int) -> URL | None:
     proxy = getproxies().get(scheme)
     if not proxy or proxy_bypass(f"{host}:{port}"):
         return None
@@ -91,13 +95,8 @@ class HttpClient:
             if reply.status == 416:
                 return RangeReply(b"", None)
             count, total = check_range(asked, reply.status, reply.headers)
-            return RangeReply(check_length(await reply.read(), count), total, self._route(reply))
-
-    def _route(self, reply: aiohttp.ClientResponse) -> Route | None:
-        server: Any = _origin(reply.url)
-        if not self._is_plain or reply.history or self._guard.proxy_for(*server):
-            return None
-        return Route(server, reply.url.raw_path_qs, dict(reply.request_info.headers))
+            is_direct = self._is_plain and not reply.history and not self._guard.proxy_for(*_origin(reply.url))
+            return RangeReply(check_length(await reply.read(), count), total, route_of(reply) if is_direct else None)
 
     async def whole(self, url: URL) -> bytes:
         async with await self.send("GET", url, {"Cache-Control": "no-cache"}) as reply:

@@ -199,3 +199,11 @@ def test_hub_can_be_read_once_the_user_has_logged_in(hub, folder, monkeypatch):
         store.read_file("data")
     monkeypatch.setenv("HF_TOKEN", hub.token)
     assert store.read_file("data") == DATA
+
+
+@pytest.mark.parametrize("kind", ["s3", "gcs", "hub"])
+def test_later_reads_of_a_file_do_without_the_driver(make, monkeypatch, kind):
+    store, name = make(kind), "sub/a b+%41é.txt"
+    assert store.read(name, 0, 1) == b"a"
+    monkeypatch.setattr(store.kind, "fetch", None)
+    assert store.read(name, 1, 2) == b"bc"
