@@ -72,6 +72,7 @@ def mosaic_epoch(served: Served, job: Job, workers: int) -> Iterable[Batch]:
     served.set_environment()
     options = {"shuffle": True, "shuffle_block_size": WINDOW, "batch_size": job.batch_size}
     ds = StreamingDataset(remote=served.s3, local=str(served.cache), **options)
+    ds.streams[0]._downloader.clean_up()  # Otherwise the forked workers share one connection, and can hang.
     return DataLoader(ds, job.batch_size, num_workers=workers, collate_fn=partial(_decoded, job))
 
 

@@ -212,7 +212,8 @@ class Server:
 
 
 def _span(request):
-    return map(int, re.fullmatch(r"bytes=(\d+)-(\d+)", request.headers["range"]).groups())
+    first, last = re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers["range"]).groups()
+    return int(first), int(last or 2**62)
 
 
 def file_reply(request, path, headers=()):
