@@ -88,7 +88,9 @@ def _write_chunks(folder: Path, job: Job) -> None:
 
 def litdata_epoch(served: Served, job: Job, workers: int) -> Iterable[Batch]:
     from litdata import StreamingDataLoader, StreamingDataset
+    from litdata.streaming import downloader
 
+    downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # It has no option for a server without TLS.
     served.set_environment()
     options = {"endpoint_url": served.endpoint}
     ds = StreamingDataset(served.s3, cache_dir=str(served.cache), shuffle=True, storage_options=options)

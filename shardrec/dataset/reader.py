@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardrec.dataset.tiny import TinyImages
-from shardrec.errors import ShardrecError
+from shardrec.errors import DamageError, MissingFileError, ShardrecError
 from shardrec.fields import Boxes, InstanceMasks, Raster, Schema
 from shardrec.fields.base import Survivors
 from shardrec.fields.raster import SharedPixels
 from shardrec.index.catalog import Catalog
 from shardrec.index.values import SMALL_VALUE, ShardValue, fetch_together
 from shardrec.pixels.codecs import CODEC_OF
+from shardrec.pixels.drawing import Cutouts
 from shardrec.pixels.window import Window
 
 _SMALLEST_OUTLINE = 32  # About the fewest bytes that one object's mask is stored in.
@@ -97,11 +98,26 @@ class Reader:
             raise self.blame(error, stored, name, row) from None
         return values
 
-    def decode_for(self, row: int, windows: Sequence[Window | None]) -> dict[str, SharedPixels]:
+    def cutouts(self, name: str, rows: np.ndarray, axes: np.ndarray) -> Cutouts | None:
+        """What windows need of many images at once, if their codec can. One that fails is left for `sample`."""
+
+        def read(number: int) -> bytes:
+            try:
+                return stored.read() if (stored := self._catalog.value(name, rows.item(number))) else b""
+            except (DamageError, MissingFileError):
+                return b""
+            except ShardrecError as error:
+                raise self.blame(error, None, name, rows.item(number)) from None
+
+        if name in self._altered or name not in self._rasters:
+            return None
+        return self._rasters[name].read_cutouts(self._catalog.cells(name).take(rows), read, axes)
+
+    def decode_for(self, row: int, windows: Sequence[Window | None], names: Collection[str]) -> dict[str, SharedPixels]:
         """A row's images and masks, decoded once for several windows. One that fails is left for `sample` to report."""
         shared, windows = {}, [self._catalog.in_sample(row, window) for window in windows]
         for name, field in self._rasters.items():
-            if name not in self._full_size and (stored := self._catalog.value(name, row)):
+            if name in names and name not in self._full_size and (stored := self._catalog.value(name, row)):
                 with suppress(ShardrecError):
                     shared[name] = field.decode_for(stored, windows)
         return shared

@@ -25,9 +25,9 @@ class Piece(NamedTuple):
     bytes: int
 
 
-def divide(costs: Costs, reads_wait: bool) -> list[Piece]:
-    """Cut samples into pieces of about equal work."""
-    work = costs.result + _SAMPLE_OVERHEAD
+def divide(costs: Costs, reads_wait: bool, views: int = 1) -> list[Piece]:
+    """Cut samples into pieces of about equal work. Each of several `views` adds to what any piece costs."""
+    work = costs.result // min(views, 4) + _SAMPLE_OVERHEAD
     if reads_wait:  # The more reads wait at once, the better.
         work[work > _WORTH_ITS_OWN_READ] = _PIECE_BYTES
     ends = work.cumsum()

@@ -15,7 +15,7 @@ from shardrec.format.table import Cell, Encoding, Stored
 from shardrec.format.values import StoredValue
 from shardrec.pixels.arrays import cast
 from shardrec.pixels.codecs import CODEC_OF, CODECS, Codec
-from shardrec.pixels.drawing import draw, pad
+from shardrec.pixels.drawing import Cutouts, draw, pad
 from shardrec.pixels.picture import Picture
 from shardrec.pixels.window import Size, Window
 
@@ -155,6 +155,14 @@ class Raster(Field):
             return None
         pixels = CODEC_OF[first.encoding].decode_many(cells, read, np.dtype(self.dtype))
         return pixels[..., 0] if pixels is not None and len(self.dims) == 2 else pixels
+
+    def read_cutouts(self, cells: np.ndarray, read: Callable[[int], bytes], axes: np.ndarray) -> Cutouts | None:
+        """`Codec.decode_cutouts`, by the first codec of these cells that has it."""
+        if self.draws_plainly and self.blends and self.dtype == "uint8":
+            for encoding in CODEC_OF.keys() & set(cells["encoding"].tolist()):
+                if cutouts := CODEC_OF[encoding].decode_cutouts(cells, read, axes):
+                    return cutouts
+        return None
 
     def as_file(self, stored: StoredValue, exact: bool) -> bytes:
         """The original file if it was kept, else a lossless one. With `exact`, any decoder gives what `read` does."""

@@ -23,7 +23,7 @@ from shardrec.loader.plan import Plan, Step
 from shardrec.storage.ranges import LONGEST_READ
 from shardrec.threads import ahead, holding
 
-_BYTES_UNDER_WAY = 128 << 20
+_BYTES_UNDER_WAY = 64 << 20
 _WIDEST_GAP = 8  # Rows. Samples no further apart are in one run.
 _OUT_OF_ORDER = 64  # How many steps from the furthest a thread may ask for, without that being a new pass.
 

@@ -14,7 +14,7 @@ from shardrec.loader.branch import Branch
 from shardrec.loader.collate import Column
 from shardrec.loader.layout import BatchLayout
 from shardrec.loader.spec import FieldSpec
-from shardrec.pixels.drawing import draw_each
+from shardrec.pixels.drawing import Cutouts, draw_each, pad
 from shardrec.pixels.window import Window
 from shardrec.threads import cached_property
 from shardrec.transforms.base import ImageFailure
@@ -29,6 +29,12 @@ class Targets(NamedTuple):
     places: range
     stacks: dict[str, np.ndarray]  # For each field of pixels, an entry for each of the places.
     unread: list[str]  # The fields that are read for one output at a time.
+    drawn: dict[str, list[bool]]  # For some of those, whether each output has been drawn with others after all.
+
+    def names(self, place: int) -> list[str]:
+        """The fields of an output that are still to be read."""
+        number = place - self.places.start
+        return [name for name in self.unread if not (name in self.drawn and self.drawn[name][number])]
 
 
 class Decoding:
@@ -75,15 +81,32 @@ class Decoding:
             was_tiny = self._decode_at_once(name, own, stacks[name])
             if not was_tiny:
                 unread.append(name)
-        return Targets(places, stacks, unread)
+        return Targets(places, stacks, unread, {})
+
+    def axes(self, targets: Targets, name: str) -> np.ndarray | None:
+        """The windows of a field that is still to be read, if `Cutouts` could be drawn through them."""
+        is_rgb = name in targets.stacks and targets.stacks[name].shape[3:] == (3,)
+        if not (is_rgb and self._specs[name].moves and name in targets.unread) or self.layout.further:
+            return None
+        return self._axes[targets.places.start : targets.places.stop]
+
+    def draw(self, targets: Targets, name: str, cutouts: Cutouts) -> None:
+        own, stack = slice(targets.places.start, targets.places.stop), targets.stacks[name]
+        axes = self._axes[own]
+        targets.drawn[name] = cutouts.draw(axes, stack).tolist()
+        if name not in self.branch.finishers:  # A finisher pads for itself.
+            for number in np.flatnonzero((axes[:, :, 1] - axes[:, :, 0] != stack.shape[1:3]).any(axis=1)).tolist():
+                pad(stack[number], self._windows[own.start + number], self._specs[name].decoding_fill())
 
     def read_into(self, targets: Targets, place: int, shared: Mapping[str, SharedPixels] | None = None) -> None:
         """Read one output. `shared` has those of its sample's pixels that are decoded already."""
-        if not self.valid[place]:
+        names = targets.names(place)
+        # With no fields at all, `map=` still needs its empty samples.
+        if not self.valid[place] or (self._specs and not names):
             return
         outs = {name: stack[place - targets.places.start] for name, stack in targets.stacks.items()}
         try:
-            self.samples[place] = self.read(place, targets.unread, outs, shared)
+            self.samples[place] = self.read(place, names, outs, shared)
         except (DamageError, MissingFileError) as error:
             if self._on_damage is None:
                 raise
@@ -217,6 +240,11 @@ class Decoding:
                 images, out = images[..., None], out[..., None]
             draw_each(images, geometry.axes(), out, ids=not spec.field.blends)
         return True
+
+    @cached_property
+    def _axes(self) -> np.ndarray:
+        assert self.layout.geometry
+        return self.layout.geometry.axes()
 
     @cached_property
     def _regions(self) -> np.ndarray:

@@ -21,7 +21,7 @@ from shardrec.loader.bounds import SizeBounds
 from shardrec.loader.branch import Branch
 from shardrec.loader.collate import Column, Extent, collate
 from shardrec.loader.damage import Tolerance
-from shardrec.loader.decode import Decoding, Sample
+from shardrec.loader.decode import Decoding, Sample, Targets
 from shardrec.loader.layout import BatchLayout, lay_out
 from shardrec.loader.plan import Step
 from shardrec.loader.pytree import register_with_jax
@@ -35,6 +35,7 @@ from shardrec.transforms.pipeline import pipelines
 Request: TypeAlias = tuple[int, Step]  # An epoch, and a step of it.
 Finish: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
 
+_DECODED_AT_ONCE = 16  # The pixels of more samples would leave the processor's cache before they are finished.
 _UNMOVED = np.array([[1.0, 1.0, 0.0, 0.0]])  # The source mapping without transforms.
 
 
@@ -178,7 +179,7 @@ class _Job:
         self._keys = maker.view.reader.keys(layout.rows)
         self._mapped: list[Mapped | None] = [None] * len(layout.rows)
         if divided and not (maker.view.is_tiny and stacked):
-            self.pieces = divide(self.costs(), maker.reads_wait)
+            self.pieces = divide(self.costs(), maker.reads_wait, len(layouts))
         else:
             self.pieces = [Piece(range(len(layout.rows)), TINY * len(layout.rows) * len(maker.specs))]
         self._finished = itertools.count(1)
@@ -203,23 +204,35 @@ class _Job:
                 if (sample := self._decoding.samples[place]) is not None:
                     self._mapped[place], self._decoding.samples[place] = self._map(sample, place), None
         else:
-            self._decode(piece.places)
+            count = len(piece.places) if self._maker.view.is_tiny else _DECODED_AT_ONCE
+            for start in range(0, len(piece.places), count):
+                self._decode(piece.places[start : start + count])
         if next(self._finished) == len(self.pieces):
             self.batch = self._collate()
 
     def _decode(self, places: range) -> None:
         begun = [(decoding, decoding.begin(places)) for decoding in self._decodings]
-        # With no fields at all, `map=` still needs its empty samples.
+        if len(places) * len(begun) > 1:
+            self._draw_together(places, begun)
         if any(targets.unread for _, targets in begun) or self._maker.user_map:
             for place in places:
                 shared = None
-                if len(begun) > 1:
-                    windows = [decoding.window(place) for decoding in self._decodings]
-                    shared = self._decodings[-1].branch.reader.decode_for(int(self._layout.rows[place]), windows)
+                if len(begun) > 1 and (names := begun[-1][1].names(place)):
+                    row, windows = int(self._layout.rows[place]), [each.window(place) for each in self._decodings]
+                    shared = self._decodings[-1].branch.reader.decode_for(row, windows, names)
                 for decoding, targets in begun:
                     decoding.read_into(targets, place, shared)
         for decoding, targets in begun:
             decoding.end(targets)
+
+    def _draw_together(self, places: range, begun: list[tuple[Decoding, Targets]]) -> None:
+        """Decode what can be for all these outputs in one call, which holds the GIL far less than a call for each."""
+        reader, rows = self._decoding.branch.reader, self._layout.rows[places.start : places.stop]
+        for name in begun[0][1].unread:
+            views = [axes for decoding, targets in begun if (axes := decoding.axes(targets, name)) is not None]
+            if len(views) == len(begun) and (cutouts := reader.cutouts(name, rows, np.stack(views, axis=1))):
+                for decoding, targets in begun:
+                    decoding.draw(targets, name, cutouts)
 
     def _map(self, sample: Sample, place: int) -> Mapped:
         user_map, key = self._maker.user_map, self._keys[place]

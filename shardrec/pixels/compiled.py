@@ -45,10 +45,10 @@ class _ForgivingCache(FunctionCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._sources = _digest(Path(function.__code__.co_filename).parent)
+        self._sources = _digest(Path(__file__).parent)
 
     def _index_key(self, signature: object, codegen: object) -> object:
-        """Numba notices changes only to a loop's own file, but it also holds code from its folder and vectors.py."""
+        """Numba notices changes only to a loop's own file, but it also holds code from others in this package."""
         return super()._index_key(signature, codegen), self._sources
 
     def load_overload(self, signature: object, context: object) -> object:
@@ -72,8 +72,7 @@ class _ForgivingCache(FunctionCache):
 
 @functools.cache
 def _digest(folder: Path) -> str:
-    sources = [*sorted(folder.glob("*.py")), Path(__file__).with_name("vectors.py")]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.rglob("*.py")))).hexdigest()
 
 
 class _CompilingNotice(event.Listener):

@@ -1,14 +1,42 @@
 """Putting source pixels into an output, as a window says."""
 
-import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from shardrec.errors import DamageError, UsageError
+from shardrec.pixels import lines
 from shardrec.pixels.channels import with_channels
 from shardrec.pixels.colour import white
 from shardrec.pixels.window import Axis, Window
+
+OFFSET, REDUCE, CORNER, HEIGHT = 0, 1, 2, 4  # The columns of `Cutouts.places`. The last two are followed by x's.
+
+
+class Cutouts(NamedTuple):
+    """Parts of several 8-bit RGB images, end to end in `pixels`.
+
+    For each, `places` has where it starts, how many times it is reduced (or 0 if it is left out), its top and left
+    in the image, and its own height and width.
+    """
+
+    pixels: np.ndarray
+    places: np.ndarray
+
+    @classmethod
+    def of_stack(cls, images: np.ndarray) -> "Cutouts":
+        places = np.zeros((len(images), 6), np.int64)
+        places[:, OFFSET], places[:, REDUCE] = np.arange(len(images)) * images[0].size, 1
+        places[:, HEIGHT:] = images.shape[1:3]
+        return cls(images.reshape(-1), places)
+
+    def draw(self, axes: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """Draw each through its window into a stack. Returns whether each was drawn. `axes` is as for `draw_each`."""
+        import shardrec.pixels.resample_rgb as resample_rgb
+
+        resample_rgb.draw_cutouts(self.pixels, self.places, axes, out)
+        return self.places[:, REDUCE] > 0
 
 
 def pad(out: np.ndarray, window: Window, fill: ArrayLike | None) -> None:
@@ -55,7 +83,7 @@ def draw(
 
     rows = _relative(y, corner[0], reduce, source.shape[0], out.shape[0])
     columns = _relative(x, corner[1], reduce, source.shape[1], out.shape[1])
-    if ids or not (y.resamples or x.resamples):
+    if ids or not (lines.resamples(y.line) or lines.resamples(x.line)):
         resample.nearest(np.ascontiguousarray(source), rows, columns, out)
     elif _is_rgb(out):
         resample_rgb.blend(np.ascontiguousarray(source), rows, columns, out)
@@ -66,13 +94,12 @@ def draw(
 def draw_each(sources: np.ndarray, axes: np.ndarray, out: np.ndarray, *, ids: bool) -> None:
     """`draw` for a stack of images. `axes` is (N, 2, 8): the fields of each `Axis`, from `start` on."""
     import shardrec.pixels.resample as resample
-    import shardrec.pixels.resample_rgb as resample_rgb
 
     stops, highs = axes[:, :, 1], axes[:, :, 3]
     if (highs > sources.shape[1:3]).any() or (stops > out.shape[1:3]).any() or sources.shape[3] != out.shape[3]:
         raise DamageError("the values do not have their images' shape.")
     if _is_rgb(out) and not ids:
-        resample_rgb.draw_each(sources, axes, out)
+        Cutouts.of_stack(sources).draw(axes, out)
     else:
         resample.draw_each(sources, axes, not ids, _highest(out), out)
 
@@ -94,19 +121,8 @@ def _highest(out: np.ndarray) -> float:
     return 0.0 if out.dtype.kind == "f" else float(white(out.dtype))
 
 
-def reached(axis: Axis, reduce: int) -> tuple[int, int]:
-    """The source pixels that `draw` uses along an axis, if it is given the source at 1/`reduce` scale."""
-    low, high = axis.needed()
-    if reduce > 1:  # The filter reaches further in source pixels than `needed` allows for.
-        margin = int(2 * reduce * axis.reach)
-        low, high = max(low - margin, axis.low), min(high + margin, axis.high)
-    return low, high
-
-
-def _relative(axis: Axis, corner: int, reduce: int, source_size: int, out_size: int) -> tuple[float, ...]:
-    """An axis as the compiled loops take it, in the pixels of a source that is cut and reduced."""
-    _, start, stop, low, high, origin, step, nudge, reach = axis
-    low, high = max((low - corner) // reduce, 0), min(math.ceil((high - corner) / reduce), source_size)
+def _relative(axis: Axis, corner: int, reduce: int, source_size: int, out_size: int) -> lines.Line:
+    _, stop, low, high, *_ = line = lines.relative(axis.line, corner, reduce, source_size)
     if low >= high or stop > out_size:  # The loops check no bounds themselves.
         raise DamageError("the value does not have its image's shape.")
-    return float(start), float(stop), float(low), float(high), (origin - corner) / reduce, step / reduce, nudge, reach
+    return line

@@ -1,18 +1,18 @@
 """Resizing and mirroring, straight into the output.
 
-An axis is (start, stop, low, high, origin, step, nudge, reach) as floats: `window.Axis`, with source
-coordinates counted from the first pixel of `source`.
+The source coordinates of each `Line` count from the first pixel of `source`.
 """
-
-from typing import TypeAlias
 
 import numpy as np
 
-from shardrec.pixels.compiled import compiled, inlined
+from shardrec.pixels import lines
+from shardrec.pixels.compiled import compiled, inlined, signed
+from shardrec.pixels.lines import Line, resamples
 from shardrec.pixels.vectors import copy
 from shardrec.pixels.window import BILINEAR
 
-Line: TypeAlias = tuple[float, ...]
+for function in lines.SHARED:
+    inlined(function)
 
 
 @compiled
@@ -24,6 +24,8 @@ def nearest(source: np.ndarray, y: Line, x: Line, out: np.ndarray) -> None:
         if i and rows[i] == rows[i - 1]:
             above = out[int(y[0]) + i - 1].reshape(-1)
             copy(above, int(x[0]) * channels, result, 0, len(columns) * channels)
+        elif x[5] == 1 and len(columns) and columns[-1] - columns[0] == (len(columns) - 1) * channels:
+            copy(line, signed(columns[0]), result, 0, len(columns) * channels)
         elif channels == 1:
             for j in range(len(columns)):
                 result[j] = line[columns[j]]
@@ -141,9 +143,3 @@ def draw_each(sources: np.ndarray, axes: np.ndarray, smooth: bool, white: float,
 @inlined
 def as_line(axis: np.ndarray) -> Line:
     return axis[0], axis[1], axis[2], axis[3], axis[4], axis[5], axis[6], axis[7]
-
-
-@inlined
-def resamples(axis: Line) -> bool:
-    _, _, _, _, origin, step, _, _ = axis
-    return abs(step) != 1 or origin % 1 != 0

@@ -9,7 +9,9 @@ from collections.abc import Callable
 import numpy as np
 
 from shardrec.pixels.compiled import compiled, inlined, signed
-from shardrec.pixels.resample import Line, as_line, nearest, resamples, span, taps
+from shardrec.pixels.drawing import CORNER, HEIGHT, OFFSET, REDUCE
+from shardrec.pixels.lines import Line, relative, resamples
+from shardrec.pixels.resample import as_line, nearest, span, taps
 from shardrec.pixels.vectors import Memory, Vector, copy, traced, zip_order
 
 _FRACTION_BITS = 14
@@ -51,14 +53,21 @@ def blend(source: np.ndarray, y: Line, x: Line, out: np.ndarray) -> None:
 
 
 @compiled
-def draw_each(sources: np.ndarray, axes: np.ndarray, out: np.ndarray) -> None:
-    """Like `resample.draw_each`."""
-    for i in range(len(sources)):
-        y, x = as_line(axes[i, 0]), as_line(axes[i, 1])
-        if resamples(y) or resamples(x):
-            blend(sources[i], y, x, out[i])
+def draw_cutouts(pixels: np.ndarray, places: np.ndarray, axes: np.ndarray, out: np.ndarray) -> None:
+    """`Cutouts.draw`. One that does not suit its window is marked as left out."""
+    for i in range(len(places)):
+        height, width, reduce = places[i, HEIGHT], places[i, HEIGHT + 1], places[i, REDUCE]
+        if not reduce:
+            continue
+        source = pixels[places[i, OFFSET] :][: 3 * height * width].reshape(height, width, 3)
+        y = relative(as_line(axes[i, 0]), places[i, CORNER], reduce, height)
+        x = relative(as_line(axes[i, 1]), places[i, CORNER + 1], reduce, width)
+        if y[2] >= y[3] or x[2] >= x[3] or y[1] > out.shape[1] or x[1] > out.shape[2]:
+            places[i, REDUCE] = 0
+        elif resamples(y) or resamples(x):
+            blend(source, y, x, out[i])
         else:
-            nearest(sources[i], y, x, out[i])
+            nearest(source, y, x, out[i])
 
 
 @compiled

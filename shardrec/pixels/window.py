@@ -1,9 +1,10 @@
 """Which source pixels one sample's output shows, and where."""
 
-import math
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+
+from shardrec.pixels import lines
 
 Size: TypeAlias = tuple[int, int]  # (height, width)
 NUDGE = 1e-7
@@ -32,22 +33,12 @@ class Axis(NamedTuple):
         return cls(size, 0, size, 0, source, 0.0, source / size, NUDGE)
 
     @property
-    def resamples(self) -> bool:
-        return abs(self.step) != 1 or self.origin % 1 != 0
+    def line(self) -> lines.Line:
+        return self[1:]
 
     def needed(self) -> tuple[int, int]:
         """The source pixels that the output depends on."""
-        _, start, stop, low, high, origin, step, _, reach = self
-        if step == 1 and origin % 1 == 0:
-            first, last = int(origin) + start, int(origin) + stop
-        else:
-            ends = origin + step * start, origin + step * stop
-            margin = max(abs(step), 1) * (reach - 0.5) + 1 if self.resamples else 0
-            first, last = math.floor(min(ends) - margin), math.ceil(max(ends) + margin)
-        if low <= first < last <= high:
-            return first, last
-        first = min(max(first, low), high - 1)
-        return first, max(min(last, high), first + 1)
+        return lines.needed(self[1:])
 
 
 class Window(NamedTuple):

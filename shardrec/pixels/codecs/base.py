@@ -8,6 +8,7 @@ import numpy as np
 
 from shardrec.format.table import Cell, Encoding, Stored
 from shardrec.format.values import StoredValue
+from shardrec.pixels.drawing import Cutouts
 from shardrec.pixels.picture import Picture
 from shardrec.pixels.window import Window
 
@@ -32,6 +33,13 @@ class Codec(ABC):
 
     def decode_many(self, cells: np.ndarray, read: Callable[[], bytes], dtype: np.dtype) -> np.ndarray | None:
         """(N, H, W, C): whole images in one call, from their bytes end to end. None unless that is quicker."""
+        return None
+
+    def decode_cutouts(self, cells: np.ndarray, read: Callable[[int], bytes], axes: np.ndarray) -> Cutouts | None:
+        """The parts of several images that their windows need, as RGB in one call. None unless that is quicker.
+
+        `axes` is (N, views, 2, 8), and `read(number)` gives a value or no bytes. Any image may be left out.
+        """
         return None
 
     def original(self, value: StoredValue) -> bytes | None:

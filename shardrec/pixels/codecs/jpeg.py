@@ -9,6 +9,7 @@ from shardrec.buffers import scratch
 from shardrec.errors import DamageError
 from shardrec.format.table import Cell, Encoding, Stored
 from shardrec.format.values import StoredValue
+from shardrec.pixels import lines
 from shardrec.pixels.codecs.files import FileCodec, never_damage
 from shardrec.pixels.drawing import draw
 from shardrec.pixels.picture import Picture
@@ -61,9 +62,6 @@ def decoded_channels(cell: Cell, out: np.ndarray, ids: bool) -> int:
 
 
 def reduction(cell: Cell, window: Window) -> int:
-    """How many times smaller a JPEG can be decoded and still have more pixels than the output."""
-    step = min(abs(window.y.step), abs(window.x.step))
-    reduce = 8 if step >= 8 else 4 if step >= 4 else 2 if step >= 2 else 1
+    reduce = lines.reduction(window.y.line, window.x.line, cell.height, cell.width)
     # A partial block at the far edge would shift a turned image.
-    uneven = cell.orientation != 1 and (cell.height % reduce or cell.width % reduce)
-    return 1 if uneven or min(cell.height, cell.width) < 16 else reduce
+    return 1 if cell.orientation != 1 and (cell.height % reduce or cell.width % reduce) else reduce

@@ -1,5 +1,6 @@
 """The codec that stores a JPEG as tiles, if it can prove that neither its pixels nor its bytes change."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import ClassVar
 
@@ -8,19 +9,23 @@ import numpy as np
 from shardrec import imagefiles
 from shardrec.buffers import scratch
 from shardrec.errors import DamageError
-from shardrec.format.table import Encoding, Stored
+from shardrec.format.table import Cell, Encoding, Stored
 from shardrec.format.values import StoredValue, Unwritten
 from shardrec.limits import MAX_VALUE_BYTES
 from shardrec.pixels.codecs.jpeg import JpegCodec, decoded_channels, reduction, stored_size
 from shardrec.pixels.codecs.jpeg_tiles.layout import SAMPLINGS, TILE, Region, Sampling, scale_of
 from shardrec.pixels.codecs.jpeg_tiles.scans import structure
 from shardrec.pixels.codecs.tile_table import TileTable, with_table
-from shardrec.pixels.drawing import draw, reached
+from shardrec.pixels.drawing import Cutouts, draw
+from shardrec.pixels.lines import reached
 from shardrec.pixels.picture import Picture
 from shardrec.pixels.window import Axis, Window
 
 _SHORTEST_SIDE = TILE  # A smaller image decodes as quickly from its file.
 _MOST_GROWTH = 1.25  # A file is kept if its tiles would be larger than this many times its size.
+_PLAIN = Encoding.JPEG_TILES, TILE, TILE, 1
+_MOST_READ_WHOLE = 256 << 10  # Reading all of this many bytes is quicker than working out which are needed.
+_MOST_PIXELS = 1 << 20  # Of an image that is decoded with others. All are in memory together.
 _UPSIDE_DOWN, _MIRRORED = (3, 4, 7, 8), (2, 3, 6, 7)  # The orientations that reverse the upright rows, and columns.
 
 
@@ -60,6 +65,17 @@ class JpegTileCodec(JpegCodec):
         decode_region(value, (rows.start, rows.stop, columns.start, columns.stop), reduce, pixels, (0, 0))
         draw(imagefiles.upright(pixels, cell.orientation), window, out, ids=False, corner=(top, left), reduce=reduce)
 
+    def decode_cutouts(self, cells: np.ndarray, read: Callable[[int], bytes], axes: np.ndarray) -> Cutouts:
+        from shardrec.pixels.codecs.jpeg_tiles import many
+
+        values, shapes = [], np.zeros((len(cells), 3), np.int64)
+        for number, cell in enumerate(map(Cell._make, cells.tolist())):
+            is_plain = (cell.encoding, cell.tile_height, cell.tile_width, cell.orientation) == _PLAIN
+            if is_wanted := is_plain and cell.size <= _MOST_READ_WHOLE and cell.height * cell.width <= _MOST_PIXELS:
+                shapes[number] = cell.shape
+            values.append(read(number) if is_wanted else b"")
+        return many.decode(values, shapes, axes)
+
     def original(self, value: StoredValue) -> bytes:
         from shardrec.pixels.codecs.jpeg_tiles.original import put_together
 
@@ -71,7 +87,7 @@ class JpegTileCodec(JpegCodec):
 
 def _stored_range(axis: Axis, side: int, reduce: int, reverse: bool) -> tuple[int, range]:
     """The reduced pixels that an axis needs: where they start in the upright image, and which they are as stored."""
-    low, high = reached(axis, reduce)
+    low, high = reached(axis.line, reduce)
     if reverse:
         low, high = side - high, side - low
     stored = range(low // reduce, -(-high // reduce))
@@ -91,29 +107,22 @@ def _read_table(value: StoredValue) -> tuple[TileTable, Sampling]:
 
 def decode_region(value: StoredValue, region: Region, reduce: int, out: np.ndarray, corner: tuple[int, int]) -> None:
     """Write a part of the image as it is stored, and reduced, into the contiguous `out` from `corner` on."""
-    from shardrec.pixels.codecs.jpeg_tiles.rendering import Tiles, render
+    from shardrec.pixels.codecs.jpeg_tiles.rendering import Tiles, render, tiles_under
 
     height, width = stored_size(value.cell)
     size = -(-height // reduce), -(-width // reduce)
     if region == (0, size[0], 0, size[1]):
         value.expect_all()
     table, sampling = _read_table(value)
-    scale, side = scale_of(sampling, reduce), TILE // reduce
-    down, across = -(-height // TILE), -(-width // TILE)
-    # Interpolated colour reaches one pixel further each way.
-    reach_y, reach_x = scale.down == 2, scale.across == 2
-    top, bottom, left, right = region
-    rows = range(max(top - reach_y, 0) // side, min(-(-(bottom + reach_y) // side), down))
-    columns = range(max(left - reach_x, 0) // side, min(-(-(right + reach_x) // side), across))
-    firsts = range(1 + columns.start * down + rows.start, 1 + columns.stop * down, down)
-    if len(rows) == down:
+    scale, down = scale_of(sampling, reduce), -(-height // TILE)
+    first_row, first_column, rows, columns, rest, region = tiles_under(region, height, width, reduce, scale)
+    firsts = range(1 + first_column * down + first_row, 1 + (first_column + columns) * down, down)
+    if rows == down:
         spans = [table.span(firsts[0], firsts[-1] + down)]
     else:
-        spans = [table.span(first, first + len(rows)) for first in firsts]
-    tiles = Tiles(value.read_spans(spans), np.asarray(table.starts[firsts[0] :]), down, len(rows), len(columns))
-    y, x = rows.start * side, columns.start * side
-    rest, region = (size[0] - y, size[1] - x), (top - y, bottom - y, left - x, right - x)
-    if not render(tiles, table.head, scale, rest, region, out, corner):
+        spans = [table.span(first, first + rows) for first in firsts]
+    tiles = Tiles(value.read_spans(spans), np.array(table.starts[firsts[0] :], np.int64), down, rows, columns, 0)
+    if not render(tiles, np.frombuffer(bytearray(table.head), np.uint8), scale, rest, region, out, corner):
         raise DamageError("a JPEG's tiles are invalid.")
 
 

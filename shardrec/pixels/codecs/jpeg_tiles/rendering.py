@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardrec.buffers import scratch
 from shardrec.pixels.codecs.jpeg_tiles.colour import RUN, to_rgb
-from shardrec.pixels.codecs.jpeg_tiles.layout import BLOCKS, GROUP, Region, Scale
+from shardrec.pixels.codecs.jpeg_tiles.layout import BLOCKS, GROUP, TILE, Region, Scale
 from shardrec.pixels.codecs.jpeg_tiles.transform import inverse
 from shardrec.pixels.codecs.jpeg_tiles.unpacking import PADDING, ROOM, sum_differences, unpack_tile
-from shardrec.pixels.compiled import compiled, inlined, signed
+from shardrec.pixels.compiled import compiled, inlined
 from shardrec.pixels.vectors import copy
 
 _MARGIN = 2 * RUN  # The spare samples between the rows of a plane, into which a run of pixels may read.
@@ -30,49 +29,53 @@ class _Planes(NamedTuple):
 class Tiles(NamedTuple):
     """A rectangle of an image's tiles."""
 
-    data: np.ndarray  # Their bytes, column by column.
+    data: np.ndarray  # Their bytes, column by column, or with `is_whole` all of the image's value.
     starts: np.ndarray  # Where each of the image's tiles starts in its value, from the rectangle's first tile on.
     image_rows: int  # How many tiles the whole image has in a column.
     rows: int
     columns: int
+    is_whole: int
 
 
-def render(
-    tiles: Tiles,
-    steps: bytes,
-    scale: Scale,
-    size: tuple[int, int],
-    region: Region,
-    out: np.ndarray,
-    corner: tuple[int, int],
-) -> bool:
-    """Decode `region` into the contiguous (H, W, 1 or 3) `out` from `corner` on. Returns whether the tiles are valid.
+@inlined
+def tiles_under(region: Region, height: int, width: int, reduce: int, scale: Scale) -> tuple:
+    """The first row and column of the tiles that a region of a reduced image needs, and how many of each.
 
-    `region` and the image's `size` count reduced pixels from the first of `tiles`.
+    Then follow the image's size and the region, both counted from the first of those tiles.
     """
-    (top, bottom, left, right), (height, width, channels), side = region, out.shape, BLOCKS * scale.size
-    rows_fit = 0 <= top < bottom <= min(size[0], tiles.rows * side) and 0 <= corner[0] <= height - (bottom - top)
-    columns_fit = 0 <= left < right <= min(size[1], tiles.columns * side) and 0 <= corner[1] <= width - (right - left)
-    if not (rows_fit and columns_fit):  # The loops do not check this themselves.
-        return False
-    stride = tiles.columns * side + _MARGIN
-    gap = (side + 2) * stride
-    numbers = scratch("jpeg numbers", 2 * _NUMBERS).view(np.int16)
-    # This has room for three planes, a line of RGB, and the tiles with their padding.
-    work = scratch("jpeg samples", 3 * (gap + stride) + len(tiles.data) + PADDING)
-    target = (corner[0] * width + corner[1]) * channels, width * channels, channels
-    return _render(tiles, steps, scale, size, region, out.reshape(-1), target, numbers, work, stride, gap)
+    (top, bottom, left, right), side = region, TILE // reduce
+    # Interpolated colour reaches one pixel further each way.
+    reach_y, reach_x = int(scale.down == 2), int(scale.across == 2)
+    first_row, first_column = max(top - reach_y, 0) // side, max(left - reach_x, 0) // side
+    rows = min(-(-(bottom + reach_y) // side), -(-height // TILE)) - first_row
+    columns = min(-(-(right + reach_x) // side), -(-width // TILE)) - first_column
+    y, x = first_row * side, first_column * side
+    rest = -(-height // reduce) - y, -(-width // reduce) - x
+    return first_row, first_column, rows, columns, rest, (top - y, bottom - y, left - x, right - x)
 
 
 @compiled
-def _render(
-    tiles: Tiles, stored_steps: bytes, scale: Scale, size: tuple[int, int], region: Region, out: np.ndarray,
-    target: tuple[int, int, int], numbers: np.ndarray, work: np.ndarray, stride: int, gap: int,
+def render(
+    tiles: Tiles, stored_steps: np.ndarray, scale: Scale, size: tuple[int, int], region: Region, pixels: np.ndarray,
+    place: tuple[int, int],
 ) -> bool:  # fmt: skip
-    """`target` is where the region starts in the flat `out`, the step from one row to the next, and the channels."""
-    samples, line, data = work[: 3 * gap], work[3 * gap : 3 * (gap + stride)], work[3 * (gap + stride) :]
-    planes = _Planes(samples, stride, gap, stride + _MARGIN)
-    copy(tiles.data, 0, data, 0, len(tiles.data))
+    """Decode `region` into the contiguous (H, W, 1 or 3) `pixels` from `place` on. Returns whether the tiles are valid.
+
+    `region` and the image's `size` count reduced pixels from the first of `tiles`.
+    """
+    (top, bottom, left, right), (height, width, channels), side = region, pixels.shape, BLOCKS * scale.size
+    rows_fit = 0 <= top < bottom <= min(size[0], tiles.rows * side) and 0 <= place[0] <= height - (bottom - top)
+    columns_fit = 0 <= left < right <= min(size[1], tiles.columns * side) and 0 <= place[1] <= width - (right - left)
+    if not (rows_fit and columns_fit):
+        return False
+    out, corner, out_stride = pixels.reshape(-1), (place[0] * width + place[1]) * channels, width * channels
+    stride = tiles.columns * side + _MARGIN
+    gap = (side + 2) * stride
+    numbers, samples, line = np.empty(_NUMBERS, np.int16), np.empty(3 * gap, np.uint8), np.empty(3 * stride, np.uint8)
+    planes, data = _Planes(samples, stride, gap, stride + _MARGIN), tiles.data
+    if not tiles.is_whole:  # In a whole value, the table serves as the padding.
+        data = np.empty(len(tiles.data) + PADDING, np.uint8)
+        copy(tiles.data, 0, data, 0, len(tiles.data))
     steps, places = np.empty((3, 64), np.int16), np.empty((3, GROUP // 2), np.int64)
     for component in range(len(scale.starts)):
         block_side, columns = scale.colour_size if component else scale.size, scale.blocks[component, 1]
@@ -81,13 +84,12 @@ def _render(
         for pair in range(GROUP // 2):
             places[component, pair] = (2 * pair // columns * stride + 2 * pair % columns) * block_side
 
-    side, (top, bottom, left, right), (corner, out_stride, channels) = BLOCKS * scale.size, region, target
     delay = scale.down - 1  # A band's last row waits for the next band's colour.
     for band in range(tiles.rows):
         first_row, column_start = band * side, 0
         for column in range(tiles.columns):
             first_tile = column * tiles.image_rows
-            offset = column_start - signed(tiles.starts[first_tile])
+            offset = 0 if tiles.is_whole else column_start - tiles.starts[first_tile]
             start, stop = offset + tiles.starts[first_tile + band], offset + tiles.starts[first_tile + band + 1]
             column_start = offset + tiles.starts[first_tile + tiles.rows]
             if not unpack_tile(data, start, stop, scale.end, numbers):
