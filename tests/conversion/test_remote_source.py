@@ -6,6 +6,7 @@ import tarfile
 import traceback
 
 import pytest
+from builders import as_file, photo
 from servers import HttpServer, impatient
 from stores import CLOUDS, put, server_of
 
@@ -98,3 +99,16 @@ def test_pattern_finds_files_in_a_bucket(request, tmp_path, kind):
     server = server_of(kind, request)
     source = Source([f"{server.folder(tmp_path / 'files')}/*.txt"], server.options)
     assert [file.read() for file in source.given()] == [b"a.txt", b"b.txt"]
+
+
+def test_hugging_face_dataset_converts_from_the_hub(hub, tmp_path):
+    datasets = pytest.importorskip("datasets")
+    files = [as_file(photo(70, 90, seed=number), "JPEG") for number in range(3)]
+    features = datasets.Features({"image": datasets.Image(), "label": datasets.ClassLabel(names=["cat", "dog"])})
+    columns = {"image": [{"bytes": file, "path": None} for file in files], "label": [1, 0, 1]}
+    (tmp_path / "source/data").mkdir(parents=True)
+    datasets.Dataset.from_dict(columns, features).to_parquet(tmp_path / "source/data/test-00000-of-00001.parquet")
+    shardrec.convert("parquet", hub.folder(tmp_path / "source"), tmp_path / "out", storage_options=hub.options)
+    ds = shardrec.open(tmp_path / "out/test")
+    assert [ds.encoded(position, "image") for position in range(3)] == files
+    assert ds.to_pandas().label.tolist() == ["dog", "cat", "dog"]

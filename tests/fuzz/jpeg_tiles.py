@@ -32,7 +32,7 @@ with atheris.instrument_imports(include=["shardrec"]):
 
     import shardrec
     from shardrec.format.frames import FileId
-    from shardrec.format.table import Cell, Encoding
+    from shardrec.format.table import CELL, Cell, Encoding
     from shardrec.index.values import DatasetFile, ShardValue
     from shardrec.pixels.codecs import CODEC_OF
     from shardrec.pixels.codecs.jpeg_tiles.scans import structure
@@ -62,6 +62,10 @@ def read(payload, height, width, channels, orientation=1):
     for window in windows:
         with suppress(shardrec.ShardrecError):
             shardrec.Image(3 if len(payload) % 2 else None).render(value, window, 0)
+    for window in windows[1:]:
+        axes, cells = np.array([[[axis.line for axis in window]]], float), np.array([value.cell], CELL)
+        cutouts = CODEC_OF[Encoding.JPEG_TILES].decode_cutouts(cells, lambda number: payload, axes)
+        cutouts.draw(axes[:, 0], np.empty((1, *window.size, 3), np.uint8))
     with suppress(shardrec.ShardrecError):
         CODEC_OF[Encoding.JPEG_TILES].original(value)
 

@@ -220,6 +220,8 @@ def test_invalid_tiles_with_valid_checksums_are_damage():
             ds[row]
         with pytest.raises(DamageError):
             ds.encoded(row, "image")
+        with pytest.raises(DamageError):
+            shardrec.Loader(ds[[row, row]], 2, transform=Resize(100, 150))[0, 0]
 
 
 def every_scale(folder):

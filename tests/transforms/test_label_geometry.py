@@ -10,7 +10,7 @@ from by_hand import SCHEMA, assert_agrees, cropped, flipped, resized, scene
 
 import shardrec
 from shardrec import Boxes, Image, Label, Labels, Loader, Mask, UsageError
-from shardrec.pixels.codecs.jpeg_tiles.codec import JpegTileCodec
+from shardrec.index.values import ShardValue
 from shardrec.transforms import (
     CenterCrop,
     ColorJitter,
@@ -226,12 +226,14 @@ def test_each_view_has_its_own_pixels_and_labels(ds, options):
         assert_agrees(sample_of(batch, place, "_1"), flipped(resized(middle, 45, 45), vertical=False))
 
 
-def test_views_come_from_one_decode_and_share_only_the_draws_before_them(tmp_path, monkeypatch):
+@pytest.mark.parametrize("collate", ["pad", "list"])
+def test_views_come_from_one_decode_and_share_only_the_draws_before_them(tmp_path, monkeypatch, collate):
     samples = [{"image": as_file(photo(100, 120, seed=n), "JPEG", quality=95), "label": n} for n in range(4)]
-    ds, decodes, decode = written(tmp_path, {"image": Image(), "label": Label()}, samples), [], JpegTileCodec.decode
-    monkeypatch.setattr(JpegTileCodec, "decode", lambda *arguments: decodes.append(decode(*arguments)))
-    batch = Loader(ds, 4, transform=[RandomCrop(40), MultiView([], [], [RandomCrop(9)], [RandomCrop(9)])])[0, 0]
-    assert len(decodes) == 4 and batch["label"].tolist() == [0, 1, 2, 3]
+    ds, reads, read = written(tmp_path, {"image": Image(), "label": Label()}, samples), [], ShardValue.accept
+    monkeypatch.setattr(ShardValue, "accept", lambda *arguments: reads.append(1) or read(*arguments))
+    views = MultiView([], [], [RandomCrop(9)], [RandomCrop(9)])
+    batch = Loader(ds, 4, transform=[RandomCrop(40), views], collate=collate)[0, 0]
+    assert len(reads) == 4 and list(batch["label"]) == [0, 1, 2, 3]
     assert np.array_equal(batch["image_0"], batch["image_1"]) and not np.array_equal(batch["image_2"], batch["image_3"])
     for place, (_, _, left, top) in enumerate(batch["source_mapping_3"].astype(int)):
         np.testing.assert_array_equal(batch["image_3"][place], ds[place]["image"][top : top + 9, left : left + 9])
