@@ -113,12 +113,13 @@ class CachedStore(Store):
         return f"{self._prefix}-{_digest(name)}-{part}"
 
     def _read_runs(self, name: str, offsets: list[int], sizes: list[int]) -> list[bytes]:
-        total = self.size(name)
-        if all(offset + size <= total for offset, size in zip(offsets, sizes)):
-            with suppress(DamageError):
-                return self._assemble(name, total, offsets, sizes)
-        # Either the file is cut or the size that was kept is wrong, and only the store can tell.
-        self.forget(name)
+        for _ in range(2):
+            total = self.size(name)
+            if all(offset + size <= total for offset, size in zip(offsets, sizes)):
+                with suppress(DamageError):
+                    return self._assemble(name, total, offsets, sizes)
+            self.forget(name)  # The size that was kept may be wrong.
+        # The file is cut, and the store says so best.
         return self.store.read_ranges(name, offsets, sizes)
 
     def _assemble(self, name: str, total: int, offsets: list[int], sizes: list[int]) -> list[bytes]:

@@ -10,6 +10,7 @@ from builders import as_file, photo
 from servers import HttpServer, impatient
 from stores import CLOUDS, put, server_of
 
+import shardrec
 from shardrec.conversion import Source
 from shardrec.errors import MissingFileError, ShardrecError, UsageError
 from shardrec.storage import open_store

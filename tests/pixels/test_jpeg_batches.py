@@ -19,7 +19,9 @@ OTHERS = [as_file(detailed(90, 130), "JPEG", orientation=6), photo(70, 80), as_f
 def ds(tmp_path_factory):
     images = [*KINDS[:5], *OTHERS, *KINDS[5:]]
     samples = [{"image": image, "boxes": [[1, 1, 19, 19]]} for image in images]
-    return written(tmp_path_factory.mktemp("jpegs"), {"image": shardrec.Image(3), "boxes": shardrec.Boxes()}, samples)
+    return written(
+        tmp_path_factory.mktemp("jpegs"), {"image": shardrec.Image(3), "boxes": shardrec.Boxes()}, samples, exif="apply"
+    )
 
 
 @pytest.mark.parametrize(

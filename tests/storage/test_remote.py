@@ -106,7 +106,8 @@ def test_passing_faults_change_nothing(remote, fault):
     for path in ("manifest", ".index", ".srec"):
         server.inject(fault, times=2, path=path, method="GET", skip=path == ".srec" and 10)
     check(open_dataset())
-    assert sum(bool(request.fault) for request in server.requests) >= 5
+    spoilt = [request.path.rpartition(".")[2] for request in server.requests if request.fault]
+    assert {"json", "index"} <= set(spoilt) and spoilt.count("srec") == 2
 
 
 @pytest.mark.parametrize(
