@@ -22,10 +22,10 @@ def cases(work: Workspace, corpora: dict[str, Corpus]) -> Iterator[Case]:
     count = work.size(10**6, 300)
     yield Case(
         "editing/million",
-        f"Among {count:,} samples, from opening on: changing one label, a new field for all, and `to_pandas`.",
+        f"Among {count:,} samples, from opening on: changing one label, a new field for a tenth of them, and `to_pandas`.",
         [
             Contender("one label", partial(_update, work, count, 1), fresh=True),
-            Contender("every sample", partial(_update, work, count, count), fresh=True),
+            Contender("a tenth", partial(_update, work, count, count // 10), fresh=True),
             Contender("to_pandas", partial(_frame, work, count), packages=["pandas"], fresh=True),
         ],
         [
@@ -58,7 +58,8 @@ def _update(work: Workspace, count: int, changes: int, seconds: float) -> Rounds
     import shardrec
 
     def update() -> None:
-        with shardrec.Writer(folder, {"score": float} if changes > 1 else None, mode="update") as writer:
+        schema = {"score": shardrec.Array("float64", optional=True)} if changes > 1 else None
+        with shardrec.Writer(folder, schema, mode="update") as writer:
             for number in range(count - changes, count):
                 writer.write({"score": number / count} if changes > 1 else {"label": 7}, key=key_of(number))
 

@@ -62,7 +62,7 @@ def cases(work: Workspace, corpora: dict[str, Corpus]) -> Iterator[Case]:
     count = work.size(100_000, 1000)
     orders = {
         "global shuffle": {"shuffle": True},
-        "window": {"shuffle": True, "shuffle_window": WINDOW},
+        **{f"window of {window:,}": {"shuffle": True, "shuffle_window": window} for window in (20_000, WINDOW)},
         "stored order": {},
     }
     yield Case(

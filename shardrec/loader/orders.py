@@ -126,7 +126,7 @@ class Bucketed(_Cached[np.ndarray]):
 class Windowed(_Cached[np.ndarray]):
     """Every sample once, in an order that can be read in blocks of neighbours.
 
-    The blocks are shuffled, and that list is cut into windows. A window is cut into one stretch for each place of the
+    The blocks are dealt out to windows. A window is cut into one stretch for each place of the
     global batch, and each place takes its own stretch in random order. So the places of any rank need whole blocks,
     however many ranks there are. With `buckets`, a window's samples of each bucket are dealt out that way.
     """
@@ -171,12 +171,27 @@ class Windowed(_Cached[np.ndarray]):
 
     def _in_blocks(self, epoch: int, start: int, stop: int) -> np.ndarray:
         """Part of the list of all positions, block by block. The blocks start somewhere else in each epoch."""
-        count, first = self.length // self._block, start // self._block
-        blocks = draws.permutation(count, self._seed, epoch, _BLOCKS, first, -(-stop // self._block))
-        blocks = np.append(blocks, count)  # What is over whole blocks is one more, which stays last.
+        count, turns = self.length // self._block, len(self._bounds) - 1
         numbers, within = np.divmod(np.arange(start, stop), self._block)
+        first_turn, last_turn = (
+            min(((int(number) + 1) * turns - 1) // count, turns - 1) for number in numbers[[0, -1]]
+        )
+        blocks = [self._blocks_of(epoch, turn, count, turns) for turn in range(first_turn, last_turn + 1)]
+        listed = np.concatenate([*blocks, [count]])  # What is over whole blocks is one more, which stays last.
         shift = int(draws.bits(self._seed, epoch, _OFFSET, np.arange(1))[0]) % self.length
-        return (blocks[numbers - first] * self._block + within + shift) % self.length
+        return (listed[numbers - first_turn * count // turns] * self._block + within + shift) % self.length
+
+    def _blocks_of(self, epoch: int, turn: int, count: int, turns: int) -> np.ndarray:
+        """One window's worth of the `count` blocks, in random order: one from each stretch of `turns` blocks.
+
+        Spreading them evenly gives each window of data that is stored by class its share of every class.
+        """
+        first, end, stretches = turn * count // turns, (turn + 1) * count // turns, np.arange(count // turns)
+        phases = (draws.bits(self._seed, epoch, _CANDIDATES, stretches) % np.uint64(turns)).astype(np.int64)
+        blocks = stretches * turns + (turn + phases) % turns
+        if end - first > len(stretches):  # Some turns also take a block of the last stretch, which is shorter.
+            blocks = np.append(blocks, len(stretches) * turns + first - turn * len(stretches))
+        return blocks[draws.bits(self._seed, epoch, _BLOCKS, np.arange(first, end)).argsort()]
 
 
 def window_bounds(size: int, window: int, global_batch: int) -> np.ndarray:

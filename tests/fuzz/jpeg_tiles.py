@@ -26,7 +26,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 fastcrc.crc32.iscsi = lambda data, previous=0: 0
 
 # Numba cannot compile instrumented code, and the modules of loops are imported later.
-with atheris.instrument_imports(include=["shardrec"]):
+with atheris.instrument_imports(include=["shardrec"], exclude=["shardrec.pixels.lines"]):
     from jpegs import every_kind
     from specimens import Memory
 

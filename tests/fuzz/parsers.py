@@ -25,7 +25,7 @@ WORK = Path(sys.argv[1]).resolve()
 os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(WORK / "numba"))
 sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 fastcrc.crc32.iscsi = lambda data, previous=0: 0
-LOOPS = ["shardrec.pixels.codecs.tile_loops", "shardrec.pixels.run_loops", "shardrec.pixels.resample"]
+LOOPS = [f"shardrec.pixels.{name}" for name in ("codecs.tile_loops", "run_loops", "resample", "lines")]
 
 with atheris.instrument_imports(include=["shardrec"], exclude=LOOPS):
     from specimens import Memory
@@ -107,7 +107,7 @@ def use(files, mend=False):
 
 def with_index(data):
     manifest = Manifest.unpack(FILES[MANIFEST])
-    parts = (dataclasses.replace(manifest.parts[0], index_bytes=len(data)),)
+    parts = (manifest.parts[0]._replace(index_bytes=len(data)),)
     return FILES | {INDEX: data, MANIFEST: dataclasses.replace(manifest, parts=parts).pack()}
 
 

@@ -38,6 +38,7 @@ def test_batches_of_data_stored_by_class_are_as_mixed_as_random_ones():
     by_chance = 100 * (1 - 0.99**64)
     assert np.mean([len(set(batch)) for batch in classes]) > 0.98 * by_chance
     assert min(len(set(batch)) for batch in classes) > 0.7 * by_chance
+    assert np.bincount(classes[:140].ravel()).min() > 40  # About 90 of each class are in the first window.
     assert abs(np.corrcoef(first.ravel(), second.ravel())[0, 1]) < 0.1
     assert len(set(first.ravel()) ^ set(second.ravel())) > 35  # Each epoch drops others.
 
