@@ -6,7 +6,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from shardrec.dataset import classes, frames, joining, remapping, saving, splitting, tasks, tiles
+from shardrec.dataset import classes, joining, pandas_frames, remapping, saving, splitting, tasks, tiles
 from shardrec.dataset.selection import Keys, Selection
 from shardrec.dataset.statistics import Statistics, measure
 from shardrec.dataset.view import View
@@ -50,9 +50,9 @@ class Dataset(Sequence[Any]):
         if isinstance(where, str) or not isinstance(where, Iterable) or getattr(where, "ndim", 1) == 0:
             return self.read(where)
         if hasattr(where, "columns"):  # It is a pandas frame.
-            return self[frames.samples_in(self._view, where)]
+            return self[pandas_frames.samples_in(self._view, where)]
         if hasattr(where, "fillna"):  # It is a pandas Series.
-            where = frames.entries_of(where)
+            where = pandas_frames.entries_of(where)
         if isinstance(where, set | frozenset):
             where = sorted(where)
         elif not isinstance(where, np.ndarray):
@@ -131,7 +131,7 @@ class Dataset(Sequence[Any]):
 
     def to_pandas(self) -> Any:
         """A row for each sample, with all that the index has of it. `ds[frame]` is the view of a frame's rows."""
-        return frames.to_frame(self._view)
+        return pandas_frames.to_frame(self._view)
 
     def read(self, where: int | str, region: Sequence[int] | None = None) -> dict[str, Any]:
         """One sample. With `region`, (top, left, height, width), it is cropped and only that part is decoded."""

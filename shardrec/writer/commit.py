@@ -6,14 +6,12 @@ import secrets
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from shardrec.errors import ShardrecError, StorageError, UsageError, located
-from shardrec.fields import Field, Mask, Schema
-from shardrec.fields.labels import Classes
+from shardrec.fields import Schema
 from shardrec.fields.opaque import plain
 from shardrec.format.frames import FileId
 from shardrec.format.manifest import MANIFEST, Manifest, Part
@@ -25,6 +23,7 @@ from shardrec.index.stored import StoredCatalog
 from shardrec.storage import Store
 from shardrec.writer.ledger import Ledger, is_ours, manifest_bytes, mark, write_file
 from shardrec.writer.merging import merged
+from shardrec.writer.schemas import extend, without
 
 MODES = ("create", "overwrite", "append", "add", "update")
 
@@ -65,8 +64,8 @@ class Commit:
                 self.base = StoredCatalog.open(store)
                 existing = self.base.schema
                 if mode == "update":
-                    drops, existing = existing.select(remove_fields).as_json(), _without(existing, remove_fields)
-                self.schema, self.whole_schema = _extend(existing, schema, mode)
+                    drops, existing = existing.select(remove_fields).as_json(), without(existing, remove_fields)
+                self.schema, self.whole_schema = extend(existing, schema, mode)
             else:
                 _check_target(ledger, mode)
                 self.schema = self.whole_schema = Schema({} if schema is None else schema)
@@ -165,39 +164,3 @@ def part_of(origin: Origin, shards: Sequence[Summary], index_bytes: int) -> Part
     changes = tuple(name for number, name in enumerate(origin.fields) if number in numbers)
     removes = sum(int(np.count_nonzero(table[f"{CHANGED}/counts"] < 0)) for table in tables)
     return part._replace(drops=origin.drops, changes=changes, removes=removes)
-
-
-def _without(schema: Schema, names: Sequence[str]) -> Schema:
-    if left := [name for name, field in schema.items() if field.of in names and name not in names]:
-        raise UsageError(f"the fields {', '.join(left)} belong to the boxes.", hint="Remove those too.")
-    return schema.select(name for name in schema if name not in names)
-
-
-def _first_classes(new: Field, old: Field) -> Field:
-    """`new`, with its class table cut to the length of `old`'s."""
-    if not (isinstance(new, Classes) and new.names and old.names):
-        return new
-    count = len(old.names)
-    if isinstance(new, Mask) and new.ignore in range(count, len(new.names)):
-        raise UsageError(f"a new class would get the id {new.ignore}, which marks ignored pixels.")
-    ids, colors = new.ids and new.ids[:count], new.colors and new.colors[:count]
-    return replace(new, names=new.names[:count], ids=ids, colors=colors)
-
-
-def _extend(existing: Schema, schema: Schema | None, mode: str) -> tuple[Schema, Schema]:
-    """The fields that the commit writes, and all that the dataset will have."""
-    if mode == "append":
-        existing.check_same(schema := schema or existing)
-        return schema.select(existing), existing
-    if mode == "update":  # A schema may add fields, and repeat others, whose class tables may then be longer.
-        repeated = {
-            name: _first_classes(new, existing[name]) for name, new in (schema or {}).items() if name in existing
-        }
-        existing.select(repeated).check_same(Schema(repeated))
-        whole = Schema({**existing, **(schema or {})})
-        return whole, whole
-    if not schema:
-        raise UsageError("mode='add' needs a schema of the fields to add.")
-    if taken := [name for name in schema if name in existing]:
-        raise UsageError("the dataset has this field already.", field=taken[0])
-    return schema, Schema({**existing, **schema})
