@@ -22,7 +22,7 @@ def cases(work: Workspace, corpora: dict[str, Corpus]) -> Iterator[Case]:
     count = work.size(10**6, 300)
     yield Case(
         "editing/million",
-        f"Among {count:,} samples, from opening on: changing one label, a new field for a tenth of them, and `to_pandas`.",
+        f"Among {count:,} samples, from opening on: one new label, a new field for a tenth of them, and `to_pandas`.",
         [
             Contender("one label", partial(_update, work, count, 1), fresh=True),
             Contender("a tenth", partial(_update, work, count, count // 10), fresh=True),
