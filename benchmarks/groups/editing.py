@@ -33,7 +33,7 @@ def cases(work: Workspace, corpora: dict[str, Corpus]) -> Iterator[Case]:
             Target("one label", "<", 1000, figure=_WRITTEN),
         ],
     )
-    views = {"plain": _plain, "updated": _updated, "remapped": _remapped}
+    views: dict[str, Callable[[Path], Any]] = {"plain": ours.lengthened, "updated": _updated, "remapped": _remapped}
     for name, crop in {"frames": None, "crops": 400}.items():
         job = Job(corpora["cityscapes"], 8, crop=crop and work.size(crop, 16))
         yield Case(
@@ -75,10 +75,6 @@ def _frame(work: Workspace, count: int, seconds: float) -> Rounds:
 
     folder = many(work, count)
     yield {SECONDS: timing.duration(lambda: shardrec.open(folder).to_pandas())}
-
-
-def _plain(folder: Path) -> Any:
-    return ours.lengthened(folder)
 
 
 def _updated(folder: Path) -> Any:

@@ -53,6 +53,10 @@ class Origin:
     def fields(self) -> tuple[str, ...]:
         return tuple(spec["name"] for spec in self.schema)
 
+    @property
+    def is_update(self) -> bool:
+        return self.drops is not None
+
     def plain(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value not in ((), None)}
 

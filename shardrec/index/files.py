@@ -58,7 +58,7 @@ def notes(files: Sequence["Index"]) -> Notes:
 
 def column_types(origin: Origin) -> dict[str, np.dtype]:
     """The columns that describe a commit's samples."""
-    return {**Schema.parse(origin.schema).column_types(), **({} if origin.drops is None else CHANGED_COLUMNS)}
+    return {**Schema.parse(origin.schema).column_types(), **(CHANGED_COLUMNS if origin.is_update else {})}
 
 
 def parse_manifest(store: Store) -> tuple[Manifest, Schema]:

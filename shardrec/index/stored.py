@@ -10,7 +10,7 @@ from shardrec.errors import DamageError
 from shardrec.fields import Schema
 from shardrec.format.manifest import Manifest, parts_by_field
 from shardrec.format.packing import crc
-from shardrec.format.table import CELL, COUNT, LOOKUP, Cell, Ragged
+from shardrec.format.table import CELL, COUNT, LOOKUP, Cell, Ragged, join
 from shardrec.index import columns, updates
 from shardrec.index.catalog import Catalog, StoredDataset
 from shardrec.index.columns import Column, PackedKeys, gather, gather_counts
@@ -144,7 +144,7 @@ class StoredCatalog(Catalog):
         pieces = self._pieces("key", "items", np.dtype(np.uint8))
         if self.rows >= columns.LARGE:
             return PackedKeys(counts, pieces)
-        return Ragged(counts, gather(np.dtype(np.uint8), 0, pieces, self.rows))
+        return Ragged(counts, join(np.dtype(np.uint8), list(pieces)))
 
     def _load_lookups(self, _: None) -> list[np.ndarray]:
         def load(index: Index) -> np.ndarray:

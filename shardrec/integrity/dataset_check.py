@@ -40,7 +40,7 @@ class CommitCheck:
 
     @property
     def is_update(self) -> bool:
-        return self.origin.drops is not None
+        return self.origin.is_update
 
     @property
     def blocks(self) -> list[BlockCheck]:
@@ -154,7 +154,7 @@ def _read_directory(file: Suspect, part: Part | None) -> Directory:
 def _check_columns(file: Suspect, directory: Directory, origin: Origin | None = None) -> Table:
     """Returns the columns that are whole."""
     origin, whole = origin or directory.origin, {}
-    extra = {"key/lookup": LOOKUP} | ({} if origin.drops is None else {"key/rows": ROW})
+    extra = {"key/lookup": LOOKUP} | ({"key/rows": ROW} if origin.is_update else {})
     for name, dtype in (column_types(origin) | extra).items():
         with _reporting(file):
             whole[name] = directory.column(file.read, name, dtype)

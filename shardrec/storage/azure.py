@@ -9,7 +9,7 @@ from azure.storage.blob.aio import BlobServiceClient, LinearRetry
 from shardrec.storage import retry
 from shardrec.storage.driver import BucketDriver
 from shardrec.storage.failures import BadReplyError
-from shardrec.storage.replies import check_range
+from shardrec.storage.replies import check_range, range_ends
 
 _ONE_REQUEST = 64 << 20  # The client uploads a larger file in parts.
 
@@ -41,7 +41,7 @@ def _check(exchange: Any) -> None:
     if asked and reply.status_code in (200, 206):
         try:
             count, total = check_range(asked, reply.status_code, reply.headers)
-            first, last = map(int, asked.removeprefix("bytes=").split("-"))
+            first, last = range_ends(asked)
             if first + count not in (last + 1, total):  # The client would not ask for the rest.
                 raise BadReplyError("the server sent a part of the range")
         except Exception:

@@ -11,13 +11,19 @@ def range_header(offset: int, size: int) -> str:
     return f"bytes={offset}-{offset + size - 1}"
 
 
+def range_ends(header: str) -> tuple[int, int]:
+    """The first and the last byte that a Range header asks for."""
+    first, last = header.removeprefix("bytes=").split("-")
+    return int(first), int(last)
+
+
 def check_range(asked: str, status: int, headers: Mapping[str, str]) -> tuple[int, int | None]:
     """How many bytes of the range `asked` a reply holds, and the file's size. One with other bytes is refused."""
     if status not in (200, 206):
         raise StatusError(status, headers)
     if headers.get("content-encoding", "identity") not in ("identity", "", "aws-chunked"):
         raise StorageError("the server compresses this file, so its ranges are not the file's.")
-    first, last = map(int, asked.removeprefix("bytes=").split("-"))
+    first, last = range_ends(asked)
     length = int(headers["content-length"]) if "content-length" in headers else None
     if status == 200 and "content-range" not in headers:
         if length is None or (length and first) or length > last + 1 - first:

@@ -157,7 +157,7 @@ def part_of(origin: Origin, shards: Sequence[Summary], index_bytes: int) -> Part
     """What the manifest says of a commit."""
     rows, size = sum(shard.rows for shard in shards), sum(shard.size for shard in shards)
     part = Part(origin.commit, origin.start, rows, origin.fields, len(shards), size, index_bytes)
-    if origin.drops is None:
+    if not origin.is_update:
         return part
     tables = [table for shard in shards for table in shard.tables]
     numbers = {number for table in tables for number in np.unique(table[f"{CHANGED}/items"]).tolist()}

@@ -1,7 +1,7 @@
 """Which row and key each written sample gets: a new one, or that of a sample which gains fields."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -23,6 +23,14 @@ def known_of(existing: StoredCatalog, schema: Schema, row: int) -> Known:
     boxes = {name: existing.items(name)[row] for name, field in schema.items() if isinstance(field, Boxes)}
     counts = {name: None if value is None else len(value) for name, value in boxes.items()}
     return Known((height, width) if height else None, counts)
+
+
+def live_row(existing: StoredCatalog, removed: Container[int], key: str) -> int:
+    """The row of the sample with this key, which must not be among the `removed` rows."""
+    row = next(existing.find(key), None)
+    if row is None or row in removed:
+        raise InputError("the dataset has no sample with this key.", key=key)
+    return row
 
 
 def samples_ever_written(source: StoredDataset) -> int:
@@ -122,10 +130,7 @@ class ExistingRows:
             if position >= len(self._live):
                 raise InputError(f"the dataset has only {len(self._live)} samples.")
             return self._live[position]
-        row = next(self._existing.find(key), None)
-        if row is None or row in self._removed:
-            raise InputError("the dataset has no sample with this key.", key=key)
-        return row
+        return live_row(self._existing, self._removed, key)
 
     def _skipped(self, start: int, stop: int) -> list[str]:
         """Samples that an update has removed are always skipped."""

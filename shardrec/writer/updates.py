@@ -13,7 +13,7 @@ from shardrec.format.table import CHANGED, Record, Stored
 from shardrec.index.stored import StoredCatalog
 from shardrec.pixels.window import Size
 from shardrec.writer.encoder import Encoder, Known, stored_key
-from shardrec.writer.rows import known_of
+from shardrec.writer.rows import known_of, live_row
 
 
 class _Tied(NamedTuple):
@@ -77,10 +77,7 @@ class Updates:
     def _row_of(self, key: str) -> int:
         if not isinstance(key, str):
             raise InputError(f"a sample is named by its key, which is a string, not by {key!r}.")
-        row = next(self._existing.find(key), None)
-        if row is None or row in self._removed:
-            raise InputError("the dataset has no sample with this key.", key=key)
-        return row
+        return live_row(self._existing, self._removed, key)
 
     def _change_tied(self, row: int, values: dict[str, Any]) -> dict[str, Any]:
         before, schema = self._tied.get(row) or self._tied_as_stored(row), self._encoder.schema
